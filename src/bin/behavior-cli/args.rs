@@ -1,0 +1,48 @@
+//! The command line. Flags follow datafusion-cli.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use datafusion::prelude::SessionContext;
+
+use crate::output::Format;
+
+/// A SQL shell for funnels, retention and sequence patterns over event logs.
+///
+/// Without --command or --file it shows a prompt on a terminal, and otherwise runs standard input.
+/// A script stops at its first error, with exit status 1.
+#[derive(Debug, Parser)]
+#[command(name = "behavior-cli", version)]
+pub struct Args {
+    /// Run these statements, then exit; may be repeated
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    pub command: Vec<String>,
+
+    /// Run the statements in this file, after any --command; may be repeated
+    #[arg(short, long)]
+    pub file: Vec<PathBuf>,
+
+    /// How results are printed
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+
+    /// Print only results and errors
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    /// Memory for queries, such as 500m or 8g; beyond it they spill to disk [default: no limit]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    pub memory_limit: Option<usize>,
+
+    /// The most rows that a table shows [default: 100 at the prompt, else all]
+    #[arg(long, value_name = "N")]
+    pub maxrows: Option<usize>,
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let size = text.to_uppercase();
+    SessionContext::parse_capacity_limit("size", size.strip_suffix('B').unwrap_or(&size))
+        .ok()
+        .filter(|&bytes| bytes > 0)
+        .ok_or_else(|| "expected a number and k, m or g, such as 500m".into())
+}

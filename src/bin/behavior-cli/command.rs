@@ -1,0 +1,73 @@
+//! Backslash commands.
+
+use std::io::{self, Write};
+
+use clap::ValueEnum;
+use datafusion::execution::FunctionRegistry;
+use datafusion::logical_expr::Documentation;
+use datafusion::prelude::SessionContext;
+
+use crate::output::Format;
+use crate::shell::{Shell, Stop};
+
+const HELP: &str = r"SQL ends with a semicolon. Tab completes names, and Ctrl-C cancels a query.
+
+\d              list the tables
+\d NAME         describe a table, or a file in quotes
+\h              list the behaviour functions
+\h FUNCTION     explain a function
+\format FORMAT  print results as table, csv, tsv, json or nd-json
+\?              show this help
+\q              quit";
+
+const LIST_TABLES: &str = "SELECT table_catalog, table_schema, table_name, table_type \
+    FROM information_schema.tables WHERE table_schema <> 'information_schema' ORDER BY 1, 2, 3";
+
+/// Runs `line`, which followed a backslash.
+pub fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
+    let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let text = match (name, argument.trim()) {
+        ("q", "") => return Err(Stop::Quit),
+        ("d", "") => return shell.execute(LIST_TABLES),
+        ("d", table) => return shell.execute(&format!("DESCRIBE {table}")),
+        ("format", format) => {
+            shell.format = Format::from_str(format, true).map_err(|_| {
+                Stop::Failed(format!("'{format}' is not one of table, csv, tsv, json, nd-json"))
+            })?;
+            return Ok(());
+        }
+        ("?", "") => HELP.into(),
+        ("h", "") => list_functions(),
+        ("h", function) => explain(&shell.context, &function.to_lowercase())?,
+        _ => return Err(Stop::Failed(format!(r"\{line} is not a command; \? lists them"))),
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+fn list_functions() -> String {
+    let (aggregates, scalars) =
+        (datafusion_behavior::all_aggregates(), datafusion_behavior::all_scalars());
+    let aggregates = aggregates.iter().map(|function| function.documentation());
+    let scalars = scalars.iter().map(|function| function.documentation());
+    let mut forms: Vec<_> =
+        aggregates.chain(scalars).flatten().map(|doc| doc.syntax_example.as_str()).collect();
+    forms.dedup();
+    format!("{}\n\n\\h FUNCTION explains one of these, or any of DataFusion's.", forms.join("\n"))
+}
+
+fn explain(context: &SessionContext, name: &str) -> Result<String, Stop> {
+    let scalar = || context.udf(name).ok()?.documentation().cloned();
+    let aggregate = || context.udaf(name).ok()?.documentation().cloned();
+    let window = || context.udwf(name).ok()?.documentation().cloned();
+    let Some(Documentation { syntax_example, description, arguments, sql_example, .. }) =
+        scalar().or_else(aggregate).or_else(window)
+    else {
+        return Err(Stop::Failed(format!(
+            r"there is no help for '{name}'; \h lists the functions"
+        )));
+    };
+    let arguments = arguments.into_iter().flatten().map(|(name, text)| format!("{name}: {text}"));
+    let parts = [syntax_example, description].into_iter().chain(arguments).chain(sql_example);
+    let text = parts.collect::<Vec<_>>().join("\n\n");
+    Ok(text.lines().filter(|line| !line.starts_with("```")).collect::<Vec<_>>().join("\n"))
+}

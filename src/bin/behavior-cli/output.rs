@@ -1,0 +1,135 @@
+//! Prints results. Every format but the table streams.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::json::writer::LineDelimited;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use datafusion::arrow::{csv, json};
+
+use crate::shell::Stop;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Tsv,
+    /// One array of objects on one line
+    Json,
+    /// One object on each line
+    NdJson,
+}
+
+/// Prints one query's batches.
+pub struct Printer {
+    format: Format,
+    schema: SchemaRef,
+    max_rows: usize,
+    rows: usize,
+    /// A table's widths are known only at its end.
+    table: Vec<RecordBatch>,
+}
+
+impl Printer {
+    pub fn new(format: Format, schema: SchemaRef, max_rows: usize) -> Self {
+        Self { format, schema, max_rows, rows: 0, table: Vec::new() }
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch, out: &mut impl Write) -> Result<(), Stop> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let text = match self.format {
+            Format::Table => {
+                let shown = batch.num_rows().min(self.max_rows.saturating_sub(self.rows));
+                if shown > 0 {
+                    self.table.push(as_text(&batch.slice(0, shown), self.format)?);
+                }
+                Vec::new()
+            }
+            Format::Csv | Format::Tsv => self.delimited(batch)?,
+            Format::NdJson => json_lines(batch)?,
+            Format::Json => {
+                // JSON escapes line breaks in text, so each one here ends a row.
+                let mut text = json_lines(batch)?;
+                text.pop();
+                text.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b',');
+                out.write_all(if self.rows == 0 { b"[" } else { b"," })?;
+                text
+            }
+        };
+        self.rows += batch.num_rows();
+        out.write_all(&text)?;
+        Ok(out.flush()?)
+    }
+
+    pub fn finish(mut self, out: &mut impl Write) -> Result<(), Stop> {
+        let no_rows = RecordBatch::new_empty(self.schema.clone());
+        match self.format {
+            Format::Table => {
+                self.table.push(as_text(&no_rows, self.format)?);
+                writeln!(out, "{}", pretty_format_batches(&self.table)?)?;
+                if self.rows > self.max_rows {
+                    writeln!(out, "... and {} more; see --maxrows", self.rows - self.max_rows)?;
+                }
+            }
+            Format::Csv | Format::Tsv if self.rows == 0 => {
+                out.write_all(&self.delimited(&no_rows)?)?
+            }
+            Format::Json => writeln!(out, "{}", if self.rows == 0 { "[]" } else { "]" })?,
+            Format::Csv | Format::Tsv | Format::NdJson => {}
+        }
+        Ok(out.flush()?)
+    }
+
+    fn delimited(&self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+        let mut writer = csv::WriterBuilder::new()
+            .with_delimiter(if self.format == Format::Tsv { b'\t' } else { b',' })
+            .with_header(self.rows == 0)
+            .build(Vec::new());
+        writer.write(&as_text(batch, self.format)?)?;
+        Ok(writer.into_inner())
+    }
+}
+
+fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+    let builder = json::WriterBuilder::new().with_explicit_nulls(true);
+    let mut writer = builder.build::<_, LineDelimited>(Vec::new());
+    writer.write(batch)?;
+    writer.finish()?;
+    Ok(writer.into_inner())
+}
+
+/// Every value as text, which also lets the CSV writer take lists and structs.
+fn as_text(batch: &RecordBatch, format: Format) -> Result<RecordBatch, ArrowError> {
+    let is_table = format == Format::Table;
+    let shown = |text: String| if is_table { escape_controls(text) } else { text };
+    let options = FormatOptions::new().with_null("NULL").with_display_error(false);
+    let mut columns = Vec::new();
+    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let (formatter, nulls) =
+            (ArrayFormatter::try_new(column, &options)?, column.logical_nulls());
+        let cells = (0..column.len()).map(|row| {
+            let blank = !is_table && nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            (!blank).then(|| formatter.value(row).try_to_string().map(shown)).transpose()
+        });
+        let cells: ArrayRef = Arc::new(cells.collect::<Result<StringArray, _>>()?);
+        columns.push((shown(field.name().clone()), cells, true));
+    }
+    RecordBatch::try_from_iter_with_nullable(columns)
+}
+
+/// Stored text must not be able to steer the terminal.
+pub fn escape_controls(text: String) -> String {
+    let steers = |character: char| character.is_control() && character != '\n';
+    if !text.contains(steers) {
+        return text;
+    }
+    let escape = |c: char| if steers(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escape).collect()
+}

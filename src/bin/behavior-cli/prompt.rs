@@ -1,0 +1,97 @@
+//! The interactive prompt: line editing, history and completion.
+
+use std::collections::BTreeSet;
+
+use datafusion::execution::FunctionRegistry;
+use datafusion::prelude::SessionContext;
+use rustyline::completion::{Completer, extract_word};
+use rustyline::error::ReadlineError;
+use rustyline::highlight::Highlighter;
+use rustyline::hint::Hinter;
+use rustyline::validate::{ValidationContext, ValidationResult, Validator};
+use rustyline::{CompletionType, Config, Context, Editor, Helper};
+
+use crate::shell::{Shell, Stop};
+use crate::{report, script};
+
+impl From<ReadlineError> for Stop {
+    fn from(error: ReadlineError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+pub fn run(mut shell: Shell) -> Result<(), Stop> {
+    let config = Config::builder().completion_type(CompletionType::List).max_history_size(1_000)?;
+    let mut editor = Editor::with_config(config.build())?;
+    editor.set_helper(Some(SqlHelper(shell.context.clone())));
+    // The prompt works without a history: there is none at first, and a home may be read-only.
+    let history = dirs::home_dir().map(|home| home.join(".behavior_history"));
+    let _ = history.as_ref().map(|path| editor.load_history(path));
+    if !shell.quiet {
+        report(concat!("behavior-cli ", env!("CARGO_PKG_VERSION"), r". Type \? for help."));
+    }
+    loop {
+        let text = match editor.readline("> ") {
+            Ok(text) => text,
+            Err(ReadlineError::Interrupted) => continue,
+            Err(ReadlineError::Eof) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        };
+        editor.add_history_entry(&text)?;
+        let _ = history.as_ref().map(|path| editor.append_history(path));
+        match shell.run(&text) {
+            Ok(()) => {}
+            Err(Stop::Quit) => return Ok(()),
+            Err(stop) => report(stop),
+        }
+    }
+}
+
+struct SqlHelper(SessionContext);
+
+impl SqlHelper {
+    fn names(&self) -> BTreeSet<String> {
+        let context = &self.0;
+        let mut names: BTreeSet<_> =
+            [context.udfs(), context.udafs(), context.udwfs()].into_iter().flatten().collect();
+        let config = context.copied_config();
+        if let Some(catalog) = context.catalog(&config.options().catalog.default_catalog) {
+            for name in catalog.schema_names() {
+                names.extend(catalog.schema(&name).iter().flat_map(|schema| schema.table_names()));
+                names.insert(name);
+            }
+        }
+        names
+    }
+}
+
+impl Completer for SqlHelper {
+    type Candidate = String;
+
+    fn complete(
+        &self,
+        line: &str,
+        end: usize,
+        _: &Context,
+    ) -> rustyline::Result<(usize, Vec<String>)> {
+        let (start, word) = extract_word(line, end, None, |c| !c.is_alphanumeric() && c != '_');
+        let word = word.to_lowercase();
+        let fits = |name: &String| !word.is_empty() && name.to_lowercase().starts_with(&word);
+        Ok((start, self.names().into_iter().filter(fits).collect()))
+    }
+}
+
+impl Validator for SqlHelper {
+    fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
+        let (_, complete) = script::split(context.input());
+        Ok(if complete { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
+    }
+}
+
+impl Hinter for SqlHelper {
+    type Hint = String;
+}
+
+impl Highlighter for SqlHelper {}
+
+impl Helper for SqlHelper {}

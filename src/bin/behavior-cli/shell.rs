@@ -1,0 +1,207 @@
+//! Runs statements: timing, progress and cancellation.
+
+use std::fmt;
+use std::io::{self, BufWriter};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use futures::TryStreamExt;
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::runtime::Runtime;
+
+use crate::args::Args;
+use crate::output::{Format, Printer};
+use crate::script::{self, Item};
+use crate::{command, report};
+
+/// A query that takes longer than this shows a progress indicator.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// Planning recurses over the query, with large frames in a debug build.
+const STACK_BYTES: usize = 32 << 20;
+
+/// Why a script ends early.
+#[derive(Debug)]
+pub enum Stop {
+    /// `\q`, or nobody reads standard output any more.
+    Quit,
+    Cancelled,
+    Failed(String),
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Quit => Ok(()),
+            Self::Cancelled => write!(formatter, "Cancelled."),
+            Self::Failed(message) => write!(formatter, "Error: {message}"),
+        }
+    }
+}
+
+impl From<DataFusionError> for Stop {
+    fn from(error: DataFusionError) -> Self {
+        Self::Failed(match error {
+            // These wrappers name only the planner pass that met the error.
+            DataFusionError::Context(_, cause) if matches!(*cause, DataFusionError::Plan(_)) => {
+                cause.message().into()
+            }
+            DataFusionError::Plan(message) | DataFusionError::Execution(message) => message,
+            other => other.strip_backtrace(),
+        })
+    }
+}
+
+impl From<ArrowError> for Stop {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::Quit,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+pub struct Shell {
+    pub context: SessionContext,
+    pub format: Format,
+    pub quiet: bool,
+    max_rows: usize,
+    runtime: Runtime,
+}
+
+impl Shell {
+    pub fn new(args: &Args, interactive: bool) -> Result<Self, Stop> {
+        let mut environment = RuntimeEnvBuilder::new();
+        if let Some(bytes) = args.memory_limit {
+            environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
+        }
+        let config = SessionConfig::from_env()?.with_information_schema(true);
+        let mut context =
+            SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
+        datafusion_behavior::register_all(&mut context)?;
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        Ok(Self {
+            context,
+            format: args.format,
+            quiet: args.quiet,
+            max_rows: args.maxrows.unwrap_or(if interactive { 100 } else { usize::MAX }),
+            runtime: runtime.enable_all().thread_stack_size(STACK_BYTES).build()?,
+        })
+    }
+
+    /// Runs a script up to its first error.
+    pub fn run(&mut self, script: &str) -> Result<(), Stop> {
+        let (items, _) = script::split(script.trim_start_matches('\u{feff}'));
+        items.into_iter().try_for_each(|item| match item {
+            Item::Sql(sql) => self.execute(sql),
+            Item::Command(line) => command::run(self, line),
+        })
+    }
+
+    /// Runs one statement and prints its result.
+    pub fn execute(&self, sql: &str) -> Result<(), Stop> {
+        let started = Instant::now();
+        let summary = self.runtime.block_on(async {
+            let progress = ProgressBar::hidden();
+            let outcome = tokio::select! {
+                summary = self.print_result(sql, &progress) => summary,
+                _ = tokio::signal::ctrl_c() => Err(Stop::Cancelled),
+                never = animate(&progress), if !self.quiet => never,
+            };
+            progress.finish_and_clear();
+            outcome
+        })?;
+        if !self.quiet {
+            report(format_args!("{summary} in {:.3} s", started.elapsed().as_secs_f64()));
+        }
+        Ok(())
+    }
+
+    async fn print_result(&self, sql: &str, progress: &ProgressBar) -> Result<String, Stop> {
+        let (context, sql) = (self.context.clone(), sql.to_owned());
+        let (mut stream, is_query) = in_background(start(context, sql)).await?;
+        let mut printer = Printer::new(self.format, stream.schema(), self.max_rows);
+        let mut out = BufWriter::new(io::stdout().lock());
+        let mut rows = 0;
+        loop {
+            let batch;
+            (stream, batch) = in_background(next(stream)).await?;
+            let Some(batch) = batch else { break };
+            if is_query {
+                rows += batch.num_rows();
+                progress.suspend(|| printer.write(&batch, &mut out))?;
+            } else {
+                rows += rows_written(&batch);
+            }
+        }
+        let noun = if rows == 1 { "row" } else { "rows" };
+        if !is_query {
+            let wrote = !stream.schema().fields().is_empty();
+            return Ok(if wrote { format!("{rows} {noun} written") } else { "Done".into() });
+        }
+        progress.finish_and_clear();
+        printer.finish(&mut out)?;
+        Ok(format!("{rows} {noun}"))
+    }
+}
+
+/// Keeps the shell's own thread free to see Ctrl-C. Dropping the future aborts the work.
+async fn in_background<T: Send + 'static>(
+    work: impl Future<Output = datafusion::error::Result<T>> + Send + 'static,
+) -> Result<T, Stop> {
+    Ok(SpawnedTask::spawn(work).await.map_err(|error| Stop::Failed(error.to_string()))??)
+}
+
+/// A statement's output, and whether that is a query's result rather than a count of rows written.
+async fn start(
+    context: SessionContext,
+    sql: String,
+) -> datafusion::error::Result<(SendableRecordBatchStream, bool)> {
+    let frame = context.sql(&sql).await?;
+    let writes = matches!(frame.logical_plan(), LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
+    let is_query = !writes && !frame.schema().fields().is_empty();
+    Ok((frame.execute_stream().await?, is_query))
+}
+
+async fn next(
+    mut stream: SendableRecordBatchStream,
+) -> datafusion::error::Result<(SendableRecordBatchStream, Option<RecordBatch>)> {
+    let batch = stream.try_next().await?;
+    Ok((stream, batch))
+}
+
+fn rows_written(batch: &RecordBatch) -> usize {
+    use datafusion::arrow::array::AsArray;
+    use datafusion::arrow::datatypes::UInt64Type;
+    let counts = batch.columns().first().and_then(|column| column.as_primitive_opt::<UInt64Type>());
+    counts.map_or(0, |counts| counts.values().iter().sum::<u64>() as usize)
+}
+
+/// Indicatif draws nothing unless standard error is a terminal.
+async fn animate<T>(progress: &ProgressBar) -> T {
+    tokio::time::sleep(PATIENCE).await;
+    if let Ok(style) =
+        ProgressStyle::with_template("{spinner} Running for {elapsed}; Ctrl-C cancels")
+    {
+        progress.set_style(style);
+    }
+    progress.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+    loop {
+        progress.tick();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}

@@ -1,0 +1,18 @@
+//! `current_timezone`: the session's zone.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::StringArray;
+use datafusion::arrow::datatypes::DataType;
+
+use super::Scalar;
+use crate::state::Signature;
+
+pub static CURRENT_TIMEZONE: Scalar = Scalar {
+    signature: Signature { name: "current_timezone", forms: &[&[]] },
+    returns: |_| DataType::Utf8,
+    invoke: |call| {
+        let zone = call.config.execution.time_zone.as_deref().unwrap_or("UTC");
+        Ok(Arc::new(StringArray::from(vec![zone])))
+    },
+};

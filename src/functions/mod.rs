@@ -1,0 +1,88 @@
+//! The SQL functions. Each file declares a function or a small family, and joins it to a kernel.
+
+mod aggregate;
+mod bitmap;
+mod current_timezone;
+mod event_times;
+pub mod expr_fn;
+mod reference;
+mod retention;
+mod rewrite;
+mod scalar;
+mod sequence;
+mod window_funnel;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, ListArray};
+use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::{DataFusionError, Result, resources_datafusion_err};
+use datafusion::execution::FunctionRegistry;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+
+use aggregate::Aggregate;
+use scalar::Scalar;
+
+/// Every aggregate function, for hosts that register only some.
+pub fn all_aggregates() -> Vec<Arc<AggregateUDF>> {
+    let functions = [
+        &window_funnel::WINDOW_FUNNEL,
+        &retention::RETENTION,
+        &sequence::SEQUENCE_MATCH,
+        &sequence::SEQUENCE_COUNT,
+        &event_times::EVENT_SEQUENCE,
+        &event_times::EVENT_INTERVAL,
+    ];
+    functions.into_iter().chain(bitmap::AGGREGATES).map(Aggregate::udaf).collect()
+}
+
+/// Every scalar function, for hosts that register only some.
+pub fn all_scalars() -> Vec<Arc<ScalarUDF>> {
+    let functions = [&current_timezone::CURRENT_TIMEZONE];
+    functions.into_iter().chain(bitmap::SCALARS).map(Scalar::udf).collect()
+}
+
+/// Registers every function whose name is still free, so no SQL that already runs changes meaning.
+///
+/// It also installs a rewrite that checks our functions' constants before any data is read, and
+/// gives them the session's time zone.
+pub fn register_all(registry: &mut dyn FunctionRegistry) -> Result<()> {
+    // SQL has one namespace for all kinds of function.
+    let kinds = [
+        registry.udfs(),
+        registry.udafs(),
+        registry.udwfs(),
+        registry.higher_order_function_names(),
+    ];
+    let is_free = |name: &str| !kinds.iter().any(|names| names.contains(name));
+    for function in all_aggregates().into_iter().filter(|function| is_free(function.name())) {
+        registry.register_udaf(function)?;
+    }
+    for function in all_scalars().into_iter().filter(|function| is_free(function.name())) {
+        registry.register_udf(function)?;
+    }
+    match registry.register_function_rewrite(Arc::new(rewrite::BindConstants)) {
+        // A registry that only stores functions plans no queries.
+        Err(DataFusionError::NotImplemented(_)) => Ok(()),
+        result => result,
+    }
+}
+
+fn list_type(element: DataType) -> DataType {
+    DataType::new_list(element, true)
+}
+
+/// A list array of [`list_type`] from its elements and the bounds of each list.
+fn list(
+    offsets: impl IntoIterator<Item = usize>,
+    elements: ArrayRef,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let offsets =
+        offsets.into_iter().map(i32::try_from).collect::<Result<_, _>>().map_err(|_| {
+            resources_datafusion_err!("more than 2^31 list elements at once: use more partitions")
+        })?;
+    let field = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(field, OffsetBuffer::new(offsets), elements, nulls)?))
+}

@@ -1,0 +1,33 @@
+//! `retention`: which conditions a user met, given the first.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::Int8Array;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+
+use super::{Aggregate, list, list_type};
+use crate::kernel::event::{MAX_CONDITIONS, bits};
+use crate::state::{Arguments, Flags, GroupState, Parameter, Signature};
+
+pub static RETENTION: Aggregate = Aggregate::new(
+    Signature { name: "retention", forms: &[&[Parameter::conditions(1024)]] },
+    |_| list_type(DataType::Int8),
+    bind,
+);
+
+fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
+    let conditions = arguments.conditions();
+    Ok(Flags::boxed(conditions, move |users, nulls| {
+        let offsets = (0..=users.len()).map(|user| user * conditions);
+        let mut retained = vec![0; users.len() * conditions];
+        let entrants =
+            users.zip(retained.chunks_mut(conditions)).filter(|(met, _)| met[0] & 1 == 1);
+        for (met, retained) in entrants {
+            for (&word, retained) in met.iter().zip(retained.chunks_mut(MAX_CONDITIONS)) {
+                bits(word).for_each(|condition| retained[condition] = 1);
+            }
+        }
+        list(offsets, Arc::new(Int8Array::from(retained)), nulls)
+    }))
+}

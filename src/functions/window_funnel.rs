@@ -1,0 +1,32 @@
+//! `window_funnel`: how far a user got.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::Int32Array;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+
+use super::Aggregate;
+use crate::kernel::event::MAX_CONDITIONS;
+use crate::kernel::funnel::{Funnel, Mode};
+use crate::state::{Arguments, Events, GroupState, Parameter, Signature};
+
+const FORM: &[Parameter] = &[
+    Parameter::constant("window"),
+    Parameter::constant("mode"),
+    Parameter::TIME,
+    Parameter::conditions(MAX_CONDITIONS),
+];
+
+pub static WINDOW_FUNNEL: Aggregate =
+    Aggregate::new(Signature { name: "window_funnel", forms: &[FORM] }, |_| DataType::Int32, bind);
+
+fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
+    let window = arguments.duration("window")?;
+    let mode = arguments.parse("mode", Mode::parse)?;
+    let mut funnel = Funnel::new(window, mode, arguments.conditions());
+    Ok(Events::boxed(mode.sees_foreign_rows(), move |users| {
+        let depths = users.map(|events| funnel.depth(events) as i32);
+        Ok(Arc::new(Int32Array::new(depths.into(), users.nulls.take())))
+    }))
+}

@@ -1,0 +1,197 @@
+//! A set of ids that is quick to build whether the ids are dense or scattered.
+//!
+//! Roaring spends several allocations on each distinct high half, which is ruinous for hashed ids
+//! and for millions of tiny sets. So a set starts as a plain list, sorted whenever it fills up, and
+//! turns into a Roaring bitmap only once its ids have proved to be dense.
+
+use roaring::RoaringTreemap;
+
+use super::codec;
+
+/// Below this length a list is not worth sorting early.
+const SHORT_LIST: usize = 64;
+/// Ids for each Roaring container, on average, at which Roaring takes less room than a list.
+const DENSE: usize = 32;
+/// The bookkeeping of one Roaring container, or of one bucket of them.
+const NODE_BYTES: usize = 64;
+
+/// A set of 64-bit ids.
+#[derive(Clone, Debug)]
+pub struct IdSet(Form);
+
+#[derive(Clone, Debug)]
+enum Form {
+    /// In any order, with repeats.
+    List(Vec<u64>),
+    Roaring(Box<Measured>),
+}
+
+impl Default for IdSet {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
+impl From<Vec<u64>> for IdSet {
+    fn from(ids: Vec<u64>) -> Self {
+        Self(Form::List(ids))
+    }
+}
+
+impl From<RoaringTreemap> for IdSet {
+    fn from(bitmap: RoaringTreemap) -> Self {
+        let mut measured = Measured { bitmap, bytes: 0, credit: 0 };
+        measured.measure();
+        Self(Form::Roaring(Box::new(measured)))
+    }
+}
+
+impl From<IdSet> for RoaringTreemap {
+    fn from(set: IdSet) -> Self {
+        match set.0 {
+            Form::List(mut ids) => {
+                sort_and_dedup(&mut ids);
+                roaring_from_sorted(&ids)
+            }
+            Form::Roaring(measured) => measured.bitmap,
+        }
+    }
+}
+
+impl IdSet {
+    /// Adds one id.
+    #[inline]
+    pub fn insert(&mut self, id: u64) {
+        match &mut self.0 {
+            Form::List(ids) if ids.len() < ids.capacity().max(SHORT_LIST) => ids.push(id),
+            Form::List(_) => {
+                self.make_room();
+                self.insert(id);
+            }
+            Form::Roaring(measured) => {
+                if measured.bitmap.insert(id) {
+                    measured.grew(size_of::<u16>());
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        let Form::List(ids) = &mut self.0 else { return };
+        sort_and_dedup(ids);
+        let containers = ids.chunk_by(|a, b| a >> 16 == b >> 16).count();
+        if ids.len() >= DENSE * containers {
+            *self = roaring_from_sorted(ids).into();
+        } else {
+            // At least half of each sort is new work, so sorting costs O(log n) for each id.
+            ids.reserve_exact(ids.len());
+        }
+    }
+
+    /// Adds the members of `other`.
+    pub fn unite(&mut self, other: Self) {
+        match (&mut self.0, other.0) {
+            (Form::List(ids), other) if ids.is_empty() => self.0 = other,
+            (_, Form::List(others)) => others.into_iter().for_each(|id| self.insert(id)),
+            (Form::Roaring(measured), Form::Roaring(other)) => {
+                measured.bitmap |= other.bitmap;
+                measured.grew(other.bytes);
+            }
+            (Form::List(_), other) => {
+                let list = std::mem::replace(self, Self(other));
+                self.unite(list);
+            }
+        }
+    }
+
+    /// Keeps only the members that `other` has too.
+    pub fn intersect(&mut self, other: Self) {
+        *self = match (std::mem::take(self).0, other.0) {
+            (Form::Roaring(a), Form::Roaring(b)) => (a.bitmap & b.bitmap).into(),
+            (Form::List(mut ids), Form::Roaring(other))
+            | (Form::Roaring(other), Form::List(mut ids)) => {
+                ids.retain(|&id| other.bitmap.contains(id));
+                ids.into()
+            }
+            (Form::List(mut ids), Form::List(mut others)) => {
+                sort_and_dedup(&mut ids);
+                sort_and_dedup(&mut others);
+                let mut others = others.into_iter().peekable();
+                ids.retain(|id| {
+                    while others.next_if(|other| other < id).is_some() {}
+                    others.peek() == Some(id)
+                });
+                ids.into()
+            }
+        };
+    }
+
+    /// The number of members.
+    pub fn count(self) -> u64 {
+        match self.0 {
+            Form::List(mut ids) => {
+                sort_and_dedup(&mut ids);
+                ids.len() as u64
+            }
+            Form::Roaring(measured) => measured.bitmap.len(),
+        }
+    }
+
+    /// Appends bytes that [`decode`](super::decode) reads, in whichever code is cheapest to write.
+    pub fn encode_for_merging(mut self, out: &mut Vec<u8>) {
+        if let Form::List(ids) = &mut self.0 {
+            sort_and_dedup(ids);
+            if let Ok(count) = u32::try_from(ids.len()) {
+                return codec::encode_list(count, ids, out);
+            }
+        }
+        codec::encode(&self.into(), out);
+    }
+
+    /// Heap memory in use, in O(1).
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Form::List(ids) => ids.capacity() * size_of::<u64>(),
+            Form::Roaring(measured) => measured.bytes,
+        }
+    }
+}
+
+fn sort_and_dedup(ids: &mut Vec<u64>) {
+    ids.sort_unstable();
+    ids.dedup();
+}
+
+fn roaring_from_sorted(ids: &[u64]) -> RoaringTreemap {
+    RoaringTreemap::from_sorted_iter(ids.iter().copied()).expect("the ids are sorted and distinct")
+}
+
+/// A Roaring bitmap with a running estimate of its size.
+#[derive(Clone, Debug)]
+struct Measured {
+    bitmap: RoaringTreemap,
+    bytes: usize,
+    /// Estimated growth left before the next measurement, which walks every container.
+    credit: usize,
+}
+
+impl Measured {
+    #[inline]
+    fn grew(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.credit = self.credit.saturating_sub(bytes);
+        if self.credit == 0 {
+            self.measure();
+        }
+    }
+
+    #[cold]
+    fn measure(&mut self) {
+        let buckets = self.bitmap.bitmaps();
+        let nodes: usize = buckets.map(|(_, b)| 1 + b.statistics().n_containers as usize).sum();
+        self.bytes = self.bitmap.serialized_size() + nodes * NODE_BYTES;
+        self.credit = (nodes + DENSE) * size_of::<u64>();
+    }
+}

@@ -1,0 +1,110 @@
+//! Complete units of time between two instants.
+
+use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
+
+use super::choose;
+
+const SECONDS_PER_DAY: i128 = 86_400;
+/// The Gregorian calendar repeats after 400 years.
+const DAYS_PER_CYCLE: i128 = 146_097;
+const MONTHS_PER_CYCLE: i128 = 4_800;
+
+/// A unit in which time is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// So many milliseconds of elapsed time.
+    Elapsed(u64),
+    /// So many days on the wall clock.
+    Days(i128),
+    /// So many months on the wall clock.
+    Months(i128),
+}
+
+impl Unit {
+    /// Reads a unit's name.
+    pub fn parse(name: &str) -> Result<Self, String> {
+        const UNITS: [(&str, Unit); 9] = [
+            ("year", Unit::Months(12)),
+            ("quarter", Unit::Months(3)),
+            ("month", Unit::Months(1)),
+            ("week", Unit::Days(7)),
+            ("day", Unit::Days(1)),
+            ("hour", Unit::Elapsed(3_600_000)),
+            ("minute", Unit::Elapsed(60_000)),
+            ("second", Unit::Elapsed(1_000)),
+            ("millisecond", Unit::Elapsed(1)),
+        ];
+        choose(name, &UNITS)
+    }
+}
+
+/// Reads ticks since the epoch as the wall clock of a zone.
+#[derive(Clone, Debug)]
+pub struct Clock<Zone> {
+    /// Whose wall clock it is.
+    pub zone: Zone,
+    /// 1, 1,000, 1,000,000 or 1,000,000,000.
+    pub ticks_per_second: u64,
+}
+
+impl<Zone: TimeZone> Clock<Zone> {
+    /// Complete units from one instant to another, truncated toward zero; `None` past 64 bits.
+    #[inline]
+    pub fn between(&self, unit: Unit, from: i64, to: i64) -> Option<i64> {
+        let (early, late) = (from.min(to), from.max(to));
+        let units = match unit {
+            Unit::Elapsed(millis) => match millis * self.ticks_per_second / 1_000 {
+                0 => i128::from(late.abs_diff(early)) * 1_000,
+                ticks => i128::from(late.abs_diff(early) / ticks),
+            },
+            Unit::Days(days) => (self.wall(late) - self.wall(early)) / self.ticks_per_day() / days,
+            Unit::Months(months) => self.months_between(early, late) / months,
+        };
+        // The wall clock can run backwards between two instants.
+        let units = units.max(0);
+        i64::try_from(if from <= to { units } else { -units }).ok()
+    }
+
+    fn months_between(&self, early: i64, late: i64) -> i128 {
+        let [(early, early_time), (late, late_time)] = [early, late].map(|instant| {
+            let (wall, day) = (self.wall(instant), self.ticks_per_day());
+            (Date::from_days(wall.div_euclid(day)), wall.rem_euclid(day))
+        });
+        let due = (early.day.min(late.days_in_month), early_time);
+        late.month - early.month - i128::from((late.day, late_time) < due)
+    }
+
+    fn ticks_per_day(&self) -> i128 {
+        SECONDS_PER_DAY * i128::from(self.ticks_per_second)
+    }
+
+    fn wall(&self, instant: i64) -> i128 {
+        // Some 30,000 years: beyond that no zone has rules, and chrono soon has no dates.
+        const HORIZON: i64 = 1_000_000_000_000;
+        let seconds = instant.div_euclid(self.ticks_per_second as i64).clamp(-HORIZON, HORIZON);
+        let utc = DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
+        let offset = self.zone.offset_from_utc_datetime(&utc).fix().local_minus_utc();
+        i128::from(instant) + i128::from(offset) * i128::from(self.ticks_per_second)
+    }
+}
+
+/// A day of the Gregorian calendar, however far away.
+struct Date {
+    /// Months since January 1970.
+    month: i128,
+    day: u32,
+    days_in_month: u32,
+}
+
+impl Date {
+    fn from_days(days: i128) -> Self {
+        let in_cycle = days.rem_euclid(DAYS_PER_CYCLE) as i32;
+        let date = NaiveDate::from_epoch_days(in_cycle).unwrap_or_default();
+        let month = (date.year() - 1970) * 12 + date.month0() as i32;
+        Self {
+            month: days.div_euclid(DAYS_PER_CYCLE) * MONTHS_PER_CYCLE + i128::from(month),
+            day: date.day(),
+            days_in_month: date.num_days_in_month().into(),
+        }
+    }
+}

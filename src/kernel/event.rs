@@ -1,0 +1,74 @@
+//! One row as the kernels see it.
+
+use std::cmp::Ordering;
+
+use bytemuck::{Pod, Zeroable};
+
+/// The most conditions that an [`Event`] can record.
+pub const MAX_CONDITIONS: usize = u64::BITS as usize;
+
+/// A row's time and the conditions that it meets.
+///
+/// Events sort in the *standard order*: by time, then by their ascending lists of conditions
+/// (`A`, `AB`, `AC`, `B`), with events that meet none last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Event {
+    /// Ticks of the time column's unit.
+    pub time: i64,
+    /// Bit `i` is set when the row meets condition `i + 1`.
+    pub mask: u64,
+}
+
+impl Ord for Event {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        match self.time.cmp(&other.time) {
+            Ordering::Equal => compare_condition_lists(self.mask, other.mask),
+            unequal => unequal,
+        }
+    }
+}
+
+impl PartialOrd for Event {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+#[cold]
+fn compare_condition_lists(a: u64, b: u64) -> Ordering {
+    if a == b || a == 0 || b == 0 {
+        return (a == 0).cmp(&(b == 0));
+    }
+    let common = (a ^ b).trailing_zeros();
+    match (a >> common, b >> common) {
+        (0, _) => Ordering::Less,
+        (_, 0) => Ordering::Greater,
+        (a, b) => a.trailing_zeros().cmp(&b.trailing_zeros()),
+    }
+}
+
+/// The positions of the set bits, lowest first.
+pub fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        mask &= mask - 1;
+        Some(lowest)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ties_sort_by_their_condition_lists() {
+        let mut events: Vec<_> = (0..64).map(|mask| Event { time: 0, mask }).collect();
+        let mut expected = events.clone();
+        events.sort();
+        expected.sort_by_key(|event| (event.mask == 0, bits(event.mask).collect::<Vec<_>>()));
+        assert_eq!(events, expected);
+    }
+}

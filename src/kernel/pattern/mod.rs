@@ -1,0 +1,138 @@
+//! Sequence patterns, matched without backtracking in O(events × elements).
+//!
+//! One element at a time, the matcher lists the rows at which a match of the pattern so far can
+//! end, each with the latest row at which such a match can start. Matches that start late and end
+//! early leave the most room for others, so that is all that counting needs.
+
+mod parse;
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use super::event::Event;
+
+#[derive(Clone, Debug)]
+struct Element {
+    /// The element takes an event that meets any of these conditions.
+    mask: u64,
+    /// What lies between the previous element and this one.
+    gap: Gap,
+}
+
+#[derive(Clone, Debug)]
+enum Gap {
+    Adjacent,
+    /// Any events, as long as the elapsed ticks fall in one of these ranges.
+    Within(Vec<RangeInclusive<u64>>),
+}
+
+/// A match of the first few elements, from one row to another.
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    first: usize,
+    last: usize,
+}
+
+/// A parsed pattern, and scratch space that is reused from user to user.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    elements: Vec<Element>,
+    spans: Vec<Span>,
+    longer_spans: Vec<Span>,
+    windows: Vec<Window>,
+}
+
+impl Pattern {
+    fn new(elements: Vec<Element>) -> Self {
+        Self { elements, spans: Vec::new(), longer_spans: Vec::new(), windows: Vec::new() }
+    }
+
+    /// The largest number of matches that neither overlap nor interleave.
+    ///
+    /// `events` are in standard order, and each meets a condition.
+    pub fn count(&mut self, events: &[Event]) -> usize {
+        if events.len() < self.elements.len() {
+            return 0;
+        }
+        self.spans.clear();
+        let starts = rows_meeting(events, self.elements[0].mask, 0);
+        self.spans.extend(starts.map(|row| Span { first: row, last: row }));
+        for element in 1..self.elements.len() {
+            self.extend_spans(events, element);
+        }
+        let (mut count, mut free) = (0, 0);
+        for span in &self.spans {
+            if span.first >= free {
+                (count, free) = (count + 1, span.last + 1);
+            }
+        }
+        count
+    }
+
+    fn extend_spans(&mut self, events: &[Event], element: usize) {
+        let Self { elements, spans, longer_spans, windows } = self;
+        let Some(earliest) = spans.first() else { return };
+        let Element { mask, gap } = &elements[element];
+        longer_spans.clear();
+        match gap {
+            Gap::Adjacent => longer_spans.extend(
+                spans
+                    .iter()
+                    .map(|span| Span { last: span.last + 1, ..*span })
+                    .filter(|span| events.get(span.last).is_some_and(|e| e.mask & mask != 0)),
+            ),
+            Gap::Within(ranges) => {
+                windows.resize_with(ranges.len().max(windows.len()), Window::default);
+                windows[..ranges.len()].iter_mut().for_each(Window::reset);
+                for row in rows_meeting(events, *mask, earliest.last + 1) {
+                    let starts = (windows.iter_mut().zip(ranges))
+                        .filter_map(|(window, range)| window.slide(spans, events, row, range));
+                    longer_spans.extend(starts.max().map(|first| Span { first, last: row }));
+                }
+            }
+        }
+        std::mem::swap(spans, longer_spans);
+    }
+}
+
+fn rows_meeting(events: &[Event], mask: u64, from: usize) -> impl Iterator<Item = usize> {
+    (from..events.len()).filter(move |&row| events[row].mask & mask != 0)
+}
+
+/// A sliding maximum: the latest start among the spans that ended within a range of ticks ago.
+#[derive(Clone, Debug, Default)]
+struct Window {
+    admitted: usize,
+    /// Ends rise and starts fall from front to back.
+    best: VecDeque<Span>,
+}
+
+impl Window {
+    fn reset(&mut self) {
+        self.admitted = 0;
+        self.best.clear();
+    }
+
+    #[inline]
+    fn slide(
+        &mut self,
+        spans: &[Span],
+        events: &[Event],
+        row: usize,
+        range: &RangeInclusive<u64>,
+    ) -> Option<usize> {
+        let age = |span: &Span| events[row].time.abs_diff(events[span.last].time);
+        let old_enough = |span: &&Span| span.last < row && age(span) >= *range.start();
+        while let Some(span) = spans.get(self.admitted).filter(old_enough) {
+            while self.best.back().is_some_and(|worse| worse.first <= span.first) {
+                self.best.pop_back();
+            }
+            self.best.push_back(*span);
+            self.admitted += 1;
+        }
+        while self.best.front().is_some_and(|span| age(span) > *range.end()) {
+            self.best.pop_front();
+        }
+        self.best.front().map(|span| span.first)
+    }
+}

@@ -1,0 +1,213 @@
+//! The constants of one call, read by name and checked.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::timezone::Tz;
+use datafusion::arrow::datatypes::{DataType, IntervalUnit, Schema};
+use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err};
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+
+use super::{Kind, Layout, Parameter, Signature, TimeScale};
+
+const NANOS_PER_SECOND: i128 = 1_000_000_000;
+const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
+
+/// A call's argument types and constant values. Every error names the function and the argument.
+#[derive(Debug)]
+pub struct Arguments {
+    function: &'static str,
+    parameters: Vec<Parameter>,
+    types: Vec<DataType>,
+    /// NULL where the parameter is not a constant.
+    values: Vec<ScalarValue>,
+}
+
+impl Arguments {
+    /// `evaluate` gives the value of the argument at an index, or `None` if it is not constant.
+    pub fn new(
+        signature: &Signature,
+        types: &[DataType],
+        mut evaluate: impl FnMut(usize) -> Result<Option<ScalarValue>>,
+    ) -> Result<Self> {
+        let (parameters, types) = signature.resolve(types)?;
+        let values = vec![ScalarValue::Null; types.len()];
+        let mut arguments = Self { function: signature.name, parameters, types, values };
+        for (index, parameter) in arguments.parameters.iter().enumerate() {
+            if parameter.kind.is_constant() {
+                let refuse = |problem: &dyn Display| arguments.refuse(parameter.name, problem);
+                let value = evaluate(index)?.ok_or_else(|| refuse(&"must be a constant"))?;
+                let wanted = &arguments.types[index];
+                arguments.values[index] = value.cast_to(wanted).map_err(|error| {
+                    refuse(&format!("'{value}' is not a {wanted}: {}", error.message()))
+                })?;
+            }
+        }
+        Ok(arguments)
+    }
+
+    /// Binds the arguments of a physical plan. Rows are no source of constants: there may be none.
+    pub fn from_physical(
+        signature: &Signature,
+        exprs: &[Arc<dyn PhysicalExpr>],
+        types: &[DataType],
+    ) -> Result<Self> {
+        let no_rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
+        Self::new(signature, types, |index| {
+            let expr = &exprs[index];
+            if !collect_columns(expr).is_empty() || is_volatile(expr) {
+                return Ok(None);
+            }
+            Ok(match expr.evaluate(&no_rows)? {
+                ColumnarValue::Scalar(value) => Some(value),
+                ColumnarValue::Array(_) => None,
+            })
+        })
+    }
+
+    pub fn function(&self) -> &'static str {
+        self.function
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::new(&self.parameters)
+    }
+
+    /// The error for a bad argument; `problem` continues a sentence that starts with its name.
+    pub fn refuse(&self, name: &str, problem: impl Display) -> DataFusionError {
+        plan_datafusion_err!("{}: {name} {problem}", self.function)
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.parameters.iter().position(|parameter| parameter.name == name)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.position(name).is_some()
+    }
+
+    pub fn data_type(&self, name: &str) -> &DataType {
+        self.position(name).map_or(&DataType::Null, |index| &self.types[index])
+    }
+
+    pub fn time_scale(&self) -> TimeScale {
+        TimeScale::of(self.data_type(Parameter::TIME.name))
+    }
+
+    pub fn conditions(&self) -> usize {
+        self.values_of(Kind::Condition).count()
+    }
+
+    pub fn values_of(&self, kind: Kind) -> impl Iterator<Item = &ScalarValue> {
+        let arguments = self.parameters.iter().zip(&self.values);
+        arguments.filter(move |(parameter, _)| parameter.kind == kind).map(|(_, value)| value)
+    }
+
+    pub fn boolean(&self, name: &str) -> Result<bool> {
+        match self.value(name) {
+            ScalarValue::Boolean(Some(value)) => Ok(*value),
+            _ => Err(self.mistyped(name, "true or false")),
+        }
+    }
+
+    pub fn integer(&self, name: &str, range: RangeInclusive<usize>) -> Result<usize> {
+        let value = whole_number(self.value(name)).and_then(|value| value.try_into().ok());
+        value.filter(|value| range.contains(value)).ok_or_else(|| {
+            self.mistyped(name, &format!("an integer from {} to {}", range.start(), range.end()))
+        })
+    }
+
+    /// Reads text with a kernel's parser.
+    pub fn parse<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
+        let text = self.value(name).try_as_str().flatten();
+        let text = text.ok_or_else(|| self.mistyped(name, "text"))?;
+        parse(text).map_err(|problem| self.refuse(name, problem))
+    }
+
+    /// The zone named by the argument `zone`, else that of the time column, else UTC.
+    pub fn zone(&self) -> Result<Tz> {
+        let parse = |name: &str| {
+            name.parse::<Tz>().map_err(|_| {
+                format!("'{name}' is neither a name like Asia/Shanghai nor an offset like +08:00")
+            })
+        };
+        let time_type = self.data_type(Parameter::TIME.name);
+        let zone = match time_type {
+            _ if self.has("zone") => self.parse("zone", parse)?,
+            DataType::Timestamp(_, Some(zone)) => zone.parse()?,
+            _ => "UTC".parse()?,
+        };
+        // A date is the same day in every zone.
+        Ok(if matches!(time_type, DataType::Date32 | DataType::Date64) {
+            "UTC".parse()?
+        } else {
+            zone
+        })
+    }
+
+    /// A duration in ticks of the time column, rounded down.
+    pub fn duration(&self, name: &str) -> Result<u64> {
+        let (value, scale) = (self.value(name), self.time_scale());
+        let ticks = if let Some(units) = whole_number(value) {
+            units.saturating_mul(scale.ticks_per_unit().into())
+        } else {
+            let nanos = self.interval_nanos(name)?;
+            let TimeScale::PerSecond(ticks) = scale else {
+                return Err(self.refuse(
+                    name,
+                    "is an INTERVAL, but time is an integer of unknown unit: give an integer in \
+                     that unit, or convert time with to_timestamp_millis or to_timestamp_seconds",
+                ));
+            };
+            nanos.div_euclid(NANOS_PER_SECOND / i128::from(ticks))
+        };
+        if ticks < 0 {
+            return Err(self.refuse(name, "must not be negative"));
+        }
+        Ok(ticks.try_into().unwrap_or(u64::MAX))
+    }
+
+    fn interval_nanos(&self, name: &str) -> Result<i128> {
+        let value = self.value(name);
+        let interval = matches!(value.data_type(), DataType::Interval(_) | DataType::Duration(_))
+            .then(|| value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)))
+            .transpose()?;
+        match interval {
+            Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.months == 0 => {
+                Ok(i128::from(interval.days) * NANOS_PER_DAY + i128::from(interval.nanoseconds))
+            }
+            Some(ScalarValue::IntervalMonthDayNano(Some(_))) => {
+                Err(self
+                    .refuse(name, "cannot count months or years, whose length varies: use days"))
+            }
+            _ => Err(self.mistyped(name, "an integer or an INTERVAL")),
+        }
+    }
+
+    fn value(&self, name: &str) -> &ScalarValue {
+        self.position(name).map_or(&ScalarValue::Null, |index| &self.values[index])
+    }
+
+    fn mistyped(&self, name: &str, wanted: &str) -> DataFusionError {
+        match self.value(name).try_as_str().flatten() {
+            Some(text) => self.refuse(name, format!("must be {wanted}, not the text '{text}'")),
+            None => self.refuse(name, format!("must be {wanted}, not {}", self.value(name))),
+        }
+    }
+}
+
+/// Also `3600.0`, which is what `86400 / 24` gives where division is exact.
+fn whole_number(value: &ScalarValue) -> Option<i128> {
+    let data_type = value.data_type();
+    let whole =
+        data_type.is_numeric().then(|| value.cast_to(&DataType::Decimal128(38, 0)))?.ok()?;
+    match whole {
+        ScalarValue::Decimal128(number, ..) if whole.cast_to(&data_type).ok()? == *value => number,
+        _ => None,
+    }
+}

@@ -1,0 +1,238 @@
+//! The event buffer: the records of all groups in one flat list, grouped only when they leave.
+//!
+//! ```text
+//! arrival order         group   2  0  2  1  0        counting sort     offsets  0     2  3     5
+//!                       record  a  b  c  d  e       ------------->     records  b  e  d  a  c
+//! ```
+//!
+//! Appending touches no memory that belongs to a group, and a group costs no allocation.
+
+use bytemuck::Pod;
+use datafusion::arrow::array::{Array, LargeBinaryArray};
+use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use datafusion::common::{Result, resources_err};
+use datafusion::logical_expr::EmitTo;
+
+use super::rows::includes;
+use super::seen::Seen;
+
+/// Records in a chunk. Chunks never move, so growing costs neither a copy nor twice the memory.
+const CHUNK: usize = 16 * 1024;
+
+/// Fixed-size records, aligned like `u64`, for any number of groups.
+#[derive(Clone, Debug)]
+pub struct EventBuffer<R> {
+    full: Vec<Chunk<R>>,
+    full_bytes: usize,
+    open: Chunk<R>,
+    len: usize,
+    seen: Seen,
+}
+
+#[derive(Clone, Debug)]
+struct Chunk<R> {
+    groups: Vec<u32>,
+    records: Vec<R>,
+}
+
+impl<R> Chunk<R> {
+    fn with_capacity(capacity: usize) -> Self {
+        Self { groups: Vec::with_capacity(capacity), records: Vec::with_capacity(capacity) }
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.groups.capacity() * size_of::<u32>() + self.records.capacity() * size_of::<R>()
+    }
+}
+
+impl<R: Pod> Default for EventBuffer<R> {
+    fn default() -> Self {
+        let open = Chunk::with_capacity(0);
+        Self { full: Vec::new(), full_bytes: 0, open, len: 0, seen: Seen::default() }
+    }
+}
+
+impl<R: Pod> EventBuffer<R> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn groups(&self) -> usize {
+        self.seen.groups()
+    }
+
+    /// Adds one record for each row that is `usable` and that `keep(group, record)` accepts.
+    #[inline]
+    pub fn append(
+        &mut self,
+        records: impl Iterator<Item = R>,
+        groups: &[usize],
+        usable: Option<&NullBuffer>,
+        total: usize,
+        keep: impl Fn(usize, &R) -> bool,
+    ) -> Result<()> {
+        self.mark(groups, usable, total)?;
+        let rows = records.zip(groups).enumerate().map(|(row, (record, &group))| {
+            (includes(usable, row) & keep(group, &record), group, record)
+        });
+        self.push(groups.len(), rows);
+        Ok(())
+    }
+
+    /// Adds the records in `states`, which [`Grouped::into_states`] wrote.
+    pub fn merge(
+        &mut self,
+        states: &LargeBinaryArray,
+        groups: &[usize],
+        total: usize,
+    ) -> Result<()> {
+        self.mark(groups, states.nulls(), total)?;
+        let offsets = states.value_offsets();
+        let bytes = (offsets[states.len()] - offsets[0]) as usize;
+        let rows = states.iter().zip(groups).flat_map(|(state, &group)| {
+            let records = state.unwrap_or_default().chunks_exact(size_of::<R>());
+            records.map(move |record| (true, group, bytemuck::pod_read_unaligned(record)))
+        });
+        self.push(bytes / size_of::<R>(), rows);
+        Ok(())
+    }
+
+    fn mark(&mut self, groups: &[usize], usable: Option<&NullBuffer>, total: usize) -> Result<()> {
+        if u32::try_from(total).is_err() {
+            return resources_err!("more than 2^32 groups in one partition: use more partitions");
+        }
+        self.seen.mark(groups, usable, total);
+        Ok(())
+    }
+
+    /// Adds those of at most `most` rows whose flag is set, without a branch on the flag.
+    #[inline]
+    fn push(&mut self, most: usize, rows: impl Iterator<Item = (bool, usize, R)>) {
+        if self.open.records.len() + most > CHUNK && !self.open.records.is_empty() {
+            let mut full = std::mem::replace(&mut self.open, Chunk::with_capacity(CHUNK.max(most)));
+            full.groups.shrink_to_fit();
+            full.records.shrink_to_fit();
+            self.full_bytes += full.heap_bytes();
+            self.full.push(full);
+        }
+        let Chunk { groups, records } = &mut self.open;
+        let start = records.len();
+        groups.resize(start + most, 0);
+        records.resize(start + most, R::zeroed());
+        let end = rows.fold(start, |end, (keep, group, record)| {
+            (groups[end], records[end]) = (group as u32, record);
+            end + usize::from(keep)
+        });
+        groups.truncate(end);
+        records.truncate(end);
+        self.len += end - start;
+    }
+
+    /// Removes groups, and renumbers the ones that stay.
+    pub fn take(&mut self, emit: EmitTo) -> Grouped<R> {
+        let (count, nulls) = self.seen.take(emit);
+        Grouped { nulls, ..self.take_records(count) }
+    }
+
+    /// Lets `shorten` reorder each group's records, and keeps as many as it says.
+    pub fn compact(&mut self, mut shorten: impl FnMut(usize, &mut [R]) -> usize) {
+        let mut all = self.take_records(self.groups());
+        for (group, records) in all.slices().enumerate() {
+            let kept = shorten(group, records);
+            self.push(kept, records[..kept].iter().map(|&record| (true, group, record)));
+        }
+    }
+
+    fn take_records(&mut self, count: usize) -> Grouped<R> {
+        let emptied = Self { seen: std::mem::take(&mut self.seen), ..Self::default() };
+        let Self { full: mut chunks, open, .. } = std::mem::replace(self, emptied);
+        chunks.push(open);
+
+        // `offsets[group + 1]` is a group's length, then its start, and at last its end.
+        let mut offsets = vec![0; count + 1];
+        for &group in chunks.iter().flat_map(|chunk| &chunk.groups) {
+            if let Some(length) = offsets.get_mut(group as usize + 1) {
+                *length += 1;
+            }
+        }
+        let length =
+            offsets.iter_mut().fold(0, |start, slot| start + std::mem::replace(slot, start));
+        let mut records = bytemuck::zeroed_vec(length);
+        for chunk in chunks {
+            for (&group, &record) in chunk.groups.iter().zip(&chunk.records) {
+                match offsets.get_mut(group as usize + 1) {
+                    Some(next) => {
+                        records[*next] = record;
+                        *next += 1;
+                    }
+                    None => self.push(1, [(true, group as usize - count, record)].into_iter()),
+                }
+            }
+        }
+        Grouped { offsets, records, nulls: None }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let chunk_list = self.full.capacity() * size_of::<Chunk<R>>();
+        self.full_bytes + self.open.heap_bytes() + chunk_list + self.seen.heap_bytes()
+    }
+}
+
+/// The records of consecutive groups, side by side.
+#[derive(Debug)]
+pub struct Grouped<R> {
+    pub offsets: Vec<usize>,
+    pub records: Vec<R>,
+    /// NULL for the groups without a usable row.
+    pub nulls: Option<NullBuffer>,
+}
+
+impl<R: Pod> Grouped<R> {
+    /// One group for each row, holding its record if it is `usable` and `keep` accepts it.
+    pub fn from_rows(
+        rows: impl ExactSizeIterator<Item = R>,
+        usable: Option<NullBuffer>,
+        keep: impl Fn(&R) -> bool,
+    ) -> Self {
+        let mut offsets = Vec::with_capacity(rows.len() + 1);
+        let mut records = Vec::with_capacity(rows.len());
+        offsets.push(0);
+        for (row, record) in rows.enumerate() {
+            if includes(usable.as_ref(), row) && keep(&record) {
+                records.push(record);
+            }
+            offsets.push(records.len());
+        }
+        Self { offsets, records, nulls: usable }
+    }
+
+    pub fn slices(&mut self) -> impl ExactSizeIterator<Item = &mut [R]> {
+        let mut rest = self.records.as_mut_slice();
+        self.offsets.windows(2).map(move |bounds| {
+            let (group, others) = std::mem::take(&mut rest).split_at_mut(bounds[1] - bounds[0]);
+            rest = others;
+            group
+        })
+    }
+
+    /// Lets `shorten` rewrite each group's records, and keeps as many as it says.
+    pub fn shorten(&mut self, mut shorten: impl FnMut(&mut [R]) -> usize) {
+        let (mut read, mut written) = (0, 0);
+        for end in &mut self.offsets[1..] {
+            let kept = shorten(&mut self.records[read..*end]);
+            if written < read {
+                self.records.copy_within(read..read + kept, written);
+            }
+            written += kept;
+            read = std::mem::replace(end, written);
+        }
+        self.records.truncate(written);
+    }
+
+    /// The records' own bytes, without a copy.
+    pub fn into_states(self) -> LargeBinaryArray {
+        let offsets = self.offsets.into_iter().map(|offset| (offset * size_of::<R>()) as i64);
+        let bytes = Buffer::from_vec(bytemuck::cast_vec::<R, u64>(self.records));
+        LargeBinaryArray::new(OffsetBuffer::new(offsets.collect()), bytes, self.nulls)
+    }
+}

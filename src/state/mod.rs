@@ -1,0 +1,64 @@
+//! What the functions share: argument binding, the event buffer and the accumulators.
+//!
+//! A call is matched against a [`Signature`], and its constants are read through [`Arguments`]. The
+//! function answers with a [`GroupState`], which [`accumulator`] adapts to DataFusion's traits.
+
+pub mod accumulator;
+mod arguments;
+mod buffer;
+mod earliest;
+mod events;
+mod flags;
+mod rows;
+mod seen;
+mod sets;
+mod signature;
+mod time;
+
+use datafusion::arrow::array::{ArrayRef, LargeBinaryArray};
+use datafusion::common::Result;
+use datafusion::logical_expr::EmitTo;
+
+pub use arguments::Arguments;
+pub use earliest::Earliest;
+pub use events::Events;
+pub use flags::Flags;
+pub use rows::{Layout, Rows};
+pub use sets::{Sets, integer_ids};
+pub use signature::{Kind, Parameter, Signature};
+pub use time::{TimeScale, from_ticks};
+
+/// The state of one aggregate call, for many groups.
+///
+/// Partial state always travels as one binary value for each group, NULL for a group without a
+/// usable row. That is cheap to slice, shuffle and spill, and has no 32-bit offsets to overflow.
+pub trait GroupState: CloneState + Send + Sync {
+    /// Adds each row to its group. There are `total` groups now.
+    fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()>;
+
+    /// Adds each partial state to its group.
+    fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()>;
+
+    /// The partial state of each row on its own.
+    fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray>;
+
+    /// Removes groups and gives their partial states.
+    fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray>;
+
+    /// Removes groups and gives their results.
+    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef>;
+
+    /// Allocated memory, in O(1).
+    fn heap_bytes(&self) -> usize;
+}
+
+/// `Clone` for a boxed [`GroupState`].
+pub trait CloneState {
+    fn clone_state(&self) -> Box<dyn GroupState>;
+}
+
+impl<T: GroupState + Clone + 'static> CloneState for T {
+    fn clone_state(&self) -> Box<dyn GroupState> {
+        Box::new(self.clone())
+    }
+}

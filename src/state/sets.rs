@@ -1,0 +1,217 @@
+//! The state of a function over sets of ids: one set for each group and listed key.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, Scalar};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use datafusion::arrow::compute::kernels::cmp::eq;
+use datafusion::arrow::datatypes::{Int64Type, UInt64Type};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_datafusion_err};
+use datafusion::logical_expr::EmitTo;
+
+use super::rows::true_rows;
+use super::{GroupState, Rows};
+use crate::kernel::bitmap::{IdSet, decode, encode_id};
+
+/// How the sets of a group's rows combine.
+pub type Fold = fn(&mut IdSet, IdSet);
+
+/// Folds the first column, bitmaps or integers, into a *slot* chosen by the second.
+///
+/// A partial state is a run of entries: slot (`u32`), length (`u64`), and a bitmap of that length.
+#[derive(Clone)]
+pub struct Sets<F> {
+    function: &'static str,
+    /// `None` for a union, which can take integers one by one.
+    fold: Option<Fold>,
+    /// The key of each slot. Without keys there is one slot, for all rows.
+    keys: Vec<Scalar<ArrayRef>>,
+    /// The slots of each group, side by side; `None` until a row arrives.
+    slots: Vec<Option<IdSet>>,
+    set_bytes: usize,
+    finish: F,
+}
+
+/// The ids in an `Int64` or `UInt64` array; a negative one is its two's complement.
+pub fn integer_ids(array: &dyn Array) -> Option<ScalarBuffer<u64>> {
+    match array.as_primitive_opt::<Int64Type>() {
+        Some(signed) => Some(signed.values().inner().clone().into()),
+        None => Some(array.as_primitive_opt::<UInt64Type>()?.values().clone()),
+    }
+}
+
+impl<F> Sets<F>
+where
+    F: Fn(std::slice::ChunksExactMut<Option<IdSet>>) -> Result<ArrayRef>,
+    F: Clone + Send + Sync + 'static,
+{
+    /// Repeated `keys` share the slot of the first.
+    pub fn boxed<'a>(
+        function: &'static str,
+        fold: Option<Fold>,
+        keys: impl IntoIterator<Item = &'a ScalarValue>,
+        finish: F,
+    ) -> Result<Box<dyn GroupState>> {
+        let mut distinct = HashSet::new();
+        let keys = keys.into_iter().filter(|&key| distinct.insert(key));
+        let keys = keys.map(ScalarValue::to_scalar).collect::<Result<_>>()?;
+        Ok(Box::new(Self { function, fold, keys, slots: Vec::new(), set_bytes: 0, finish }))
+    }
+
+    fn width(&self) -> usize {
+        self.keys.len().max(1)
+    }
+
+    /// For each slot, the rows that belong in it.
+    fn rows_by_slot(&self, rows: &Rows) -> Result<Vec<BooleanBuffer>> {
+        let ids = &rows.columns[0];
+        let usable = rows.usable(ids);
+        let usable =
+            usable.map_or_else(|| BooleanBuffer::new_set(ids.len()), NullBuffer::into_inner);
+        if self.keys.is_empty() {
+            return Ok(vec![usable]);
+        }
+        self.keys.iter().map(|key| Ok(&true_rows(&eq(&rows.columns[1], key)?) & &usable)).collect()
+    }
+
+    #[inline]
+    fn change(&mut self, index: usize, change: impl FnOnce(&mut Option<IdSet>)) {
+        let slot = &mut self.slots[index];
+        self.set_bytes -= slot.as_ref().map_or(0, IdSet::heap_bytes);
+        change(slot);
+        self.set_bytes += slot.as_ref().map_or(0, IdSet::heap_bytes);
+    }
+
+    fn add(&mut self, index: usize, set: IdSet) {
+        let fold = self.fold.unwrap_or(IdSet::unite);
+        self.change(index, |slot| match slot {
+            Some(folded) => fold(folded, set),
+            None => *slot = Some(set),
+        });
+    }
+
+    fn add_bytes(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
+        let set = decode(bytes).map_err(|why| exec_datafusion_err!("{}: {why}", self.function))?;
+        self.add(index, set);
+        Ok(())
+    }
+
+    fn take(&mut self, emit: EmitTo) -> Vec<Option<IdSet>> {
+        let slots = match emit {
+            EmitTo::All => std::mem::take(&mut self.slots),
+            EmitTo::First(groups) => {
+                EmitTo::First(groups * self.width()).take_needed(&mut self.slots)
+            }
+        };
+        self.set_bytes -= slots.iter().flatten().map(IdSet::heap_bytes).sum::<usize>();
+        slots
+    }
+}
+
+impl<F> GroupState for Sets<F>
+where
+    F: Fn(std::slice::ChunksExactMut<Option<IdSet>>) -> Result<ArrayRef>,
+    F: Clone + Send + Sync + 'static,
+{
+    fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
+        let width = self.width();
+        self.slots.resize(total * width, None);
+        let integers = integer_ids(&rows.columns[0]);
+        for (slot, members) in self.rows_by_slot(rows)?.iter().enumerate() {
+            for row in members.set_indices() {
+                let index = groups[row] * width + slot;
+                match (&integers, self.fold) {
+                    (Some(ids), None) => {
+                        self.change(index, |set| set.get_or_insert_default().insert(ids[row]));
+                    }
+                    (Some(ids), Some(_)) => self.add(index, vec![ids[row]].into()),
+                    (None, _) => {
+                        self.add_bytes(index, rows.columns[0].as_binary::<i64>().value(row))?
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
+        let width = self.width();
+        self.slots.resize(total * width, None);
+        for (state, group) in states.iter().zip(groups) {
+            let mut state = state.unwrap_or_default();
+            while !state.is_empty() {
+                let (slot, bitmap) = read_entry(&mut state)
+                    .ok_or_else(|| internal_datafusion_err!("a partial state is cut short"))?;
+                self.add_bytes(group * width + slot, bitmap)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray> {
+        let column = &rows.columns[0];
+        let mut slots = vec![None; column.len()];
+        for (slot, members) in self.rows_by_slot(rows)?.iter().enumerate() {
+            members.set_indices().for_each(|row| slots[row] = Some(slot));
+        }
+        let integers = integer_ids(column);
+        Ok(write_states(slots.into_iter().enumerate(), |(row, slot), out| {
+            let Some(slot) = slot else { return };
+            write_entry(slot, out, |out| match &integers {
+                Some(ids) => encode_id(ids[row], out),
+                None => out.extend(column.as_binary::<i64>().value(row)),
+            });
+        }))
+    }
+
+    fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray> {
+        let width = self.width();
+        Ok(write_states(self.take(emit).chunks_exact_mut(width), |slots, out| {
+            for (slot, set) in slots.iter_mut().enumerate() {
+                if let Some(set) = set.take() {
+                    write_entry(slot, out, |out| set.encode_for_merging(out));
+                }
+            }
+        }))
+    }
+
+    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+        let width = self.width();
+        let mut slots = self.take(emit);
+        (self.finish)(slots.chunks_exact_mut(width))
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.slots.capacity() * size_of::<Option<IdSet>>() + self.set_bytes
+    }
+}
+
+fn write_states<T>(
+    groups: impl Iterator<Item = T>,
+    mut write: impl FnMut(T, &mut Vec<u8>),
+) -> LargeBinaryArray {
+    let mut bytes = Vec::new();
+    let ends = groups.map(|group| {
+        write(group, &mut bytes);
+        bytes.len() as i64
+    });
+    let offsets = OffsetBuffer::new(std::iter::once(0).chain(ends).collect());
+    LargeBinaryArray::new(offsets, bytes.into(), None)
+}
+
+fn write_entry(slot: usize, out: &mut Vec<u8>, write_bitmap: impl FnOnce(&mut Vec<u8>)) {
+    out.extend((slot as u32).to_le_bytes());
+    out.extend(0_u64.to_le_bytes());
+    let start = out.len();
+    write_bitmap(out);
+    let length = (out.len() - start) as u64;
+    out[start - size_of::<u64>()..start].copy_from_slice(&length.to_le_bytes());
+}
+
+fn read_entry<'a>(state: &mut &'a [u8]) -> Option<(usize, &'a [u8])> {
+    let (slot, rest) = state.split_first_chunk()?;
+    let (length, rest) = rest.split_first_chunk()?;
+    let (bitmap, rest) = rest.split_at_checked(u64::from_le_bytes(*length) as usize)?;
+    *state = rest;
+    Some((u32::from_le_bytes(*slot) as usize, bitmap))
+}

@@ -1,0 +1,170 @@
+//! The shapes that a call may have, and the types to which its arguments are coerced.
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::binary::comparison_coercion;
+
+/// What an argument is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Known before any data is read; [`Arguments`](super::Arguments) checks its type and value.
+    Constant,
+    Time,
+    Condition,
+    /// A bitmap, or one integer id.
+    Ids,
+    /// One id: an integer, or text that spells one.
+    Id,
+    /// A column that is compared with the [`Kind::ListedKey`]s.
+    Key,
+    ListedKey,
+}
+
+impl Kind {
+    pub fn is_constant(self) -> bool {
+        matches!(self, Self::Constant | Self::ListedKey)
+    }
+
+    /// The type to which an argument is cast, or what it should have been.
+    fn coerce(self, given: &DataType) -> Result<DataType, &'static str> {
+        use DataType::*;
+        match (self, given) {
+            (Self::Constant, _) => Ok(given.clone()),
+            (_, Dictionary(_, values)) => self.coerce(values),
+            (Self::Key | Self::ListedKey, _) if !given.is_nested() => Ok(given.clone()),
+            (Self::Key | Self::ListedKey, _) => Err("a single value"),
+
+            (Self::Time, Timestamp(..) | Date32 | Date64) => Ok(given.clone()),
+            (Self::Time, _) if given.is_integer() => Ok(Int64),
+            (Self::Time, Null | Utf8 | LargeUtf8 | Utf8View) => {
+                Ok(Timestamp(TimeUnit::Nanosecond, None))
+            }
+            (Self::Time, _) => Err("a timestamp, a date, an integer or text"),
+
+            (Self::Condition, Boolean | Null) => Ok(Boolean),
+            (Self::Condition, _) => Err("a BOOLEAN"),
+
+            (Self::Ids | Self::Id, UInt64) => Ok(UInt64),
+            (Self::Ids | Self::Id, _) if given.is_integer() || given.is_null() => Ok(Int64),
+            (Self::Ids, Binary | LargeBinary | BinaryView) => Ok(LargeBinary),
+            (Self::Ids, _) => Err("a bitmap or an integer (bitmap_hash64 makes a bitmap of text)"),
+            (Self::Id, Utf8 | LargeUtf8 | Utf8View) => Ok(Utf8View),
+            (Self::Id, _) => Err("an integer or text"),
+        }
+    }
+}
+
+/// A named argument, or a run of 1 to `most` arguments of one kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub kind: Kind,
+    most: usize,
+}
+
+impl Parameter {
+    pub const TIME: Self = Self::new("time", Kind::Time);
+
+    pub const fn new(name: &'static str, kind: Kind) -> Self {
+        Self { name, kind, most: 1 }
+    }
+
+    pub const fn constant(name: &'static str) -> Self {
+        Self::new(name, Kind::Constant)
+    }
+
+    pub const fn conditions(most: usize) -> Self {
+        Self::new("condition", Kind::Condition).repeated(most)
+    }
+
+    pub const fn repeated(self, most: usize) -> Self {
+        Self { most, ..self }
+    }
+
+    fn usage(&self) -> String {
+        match self.most {
+            1 => self.name.into(),
+            usize::MAX => format!("{}, ...", self.name),
+            most => format!("1 to {most} {}s", self.name),
+        }
+    }
+}
+
+/// A function's name and the forms of its argument list, each with at most one repeated parameter.
+#[derive(Debug)]
+pub struct Signature {
+    pub name: &'static str,
+    pub forms: &'static [&'static [Parameter]],
+}
+
+impl Signature {
+    /// For each argument, its parameter and the type to which it must be cast.
+    pub fn resolve(&self, types: &[DataType]) -> Result<(Vec<Parameter>, Vec<DataType>)> {
+        let mut first_error = None;
+        for parameters in self.forms.iter().filter_map(|form| spread(form, types.len())) {
+            match self.coerce(&parameters, types) {
+                Ok(coerced) => return Ok((parameters, coerced)),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| {
+            let forms: Vec<_> = self.forms.iter().map(|form| self.usage(form)).collect();
+            let (name, count) = (self.name, types.len());
+            let noun = if count == 1 { "argument" } else { "arguments" };
+            plan_datafusion_err!("{name} cannot take {count} {noun}; use {}", forms.join(" or "))
+        }))
+    }
+
+    /// For DataFusion's `coerce_types`, which buries an error under layers of its own text. Bad
+    /// arguments pass unchanged, and [`Self::resolve`] refuses them when the return type is asked.
+    pub fn coerce_or_keep(&self, types: &[DataType]) -> Vec<DataType> {
+        self.resolve(types).map_or_else(|_| types.to_vec(), |(_, coerced)| coerced)
+    }
+
+    /// Where the parameter `name` belongs in a call of `count` arguments that could have it too.
+    pub fn omitted(&self, name: &str, count: usize) -> Option<usize> {
+        let position = |count| {
+            let parameters = self.forms.iter().find_map(|form| spread(form, count))?;
+            parameters.iter().position(|parameter| parameter.name == name)
+        };
+        position(count + 1).filter(|_| position(count).is_none())
+    }
+
+    fn usage(&self, form: &[Parameter]) -> String {
+        let parameters: Vec<_> = form.iter().map(Parameter::usage).collect();
+        format!("{}({})", self.name, parameters.join(", "))
+    }
+
+    fn coerce(&self, parameters: &[Parameter], types: &[DataType]) -> Result<Vec<DataType>> {
+        let function = self.name;
+        let mut coerced = Vec::with_capacity(types.len());
+        for (position, (parameter, given)) in (1..).zip(parameters.iter().zip(types)) {
+            coerced.push(parameter.kind.coerce(given).or_else(|wanted| {
+                let name = parameter.name;
+                plan_err!("{function}: {name} (argument {position}) must be {wanted}, not {given}")
+            })?);
+        }
+        let is_key = |&index: &usize| matches!(parameters[index].kind, Kind::Key | Kind::ListedKey);
+        let keys: Vec<_> = (0..types.len()).filter(is_key).collect();
+        let common = keys.iter().try_fold(DataType::Null, |common, &index| {
+            let key = &coerced[index];
+            comparison_coercion(&common, key).ok_or_else(|| {
+                plan_datafusion_err!("{function}: a key of type {common} cannot equal a {key}")
+            })
+        })?;
+        keys.into_iter().for_each(|index| coerced[index] = common.clone());
+        Ok(coerced)
+    }
+}
+
+/// One parameter for each of `count` arguments, if the form allows that many.
+fn spread(form: &[Parameter], count: usize) -> Option<Vec<Parameter>> {
+    let mut extra = count.checked_sub(form.len())?;
+    let mut parameters = Vec::with_capacity(count);
+    for parameter in form {
+        let repeats = extra.min(parameter.most - 1);
+        parameters.extend(std::iter::repeat_n(*parameter, 1 + repeats));
+        extra -= repeats;
+    }
+    (extra == 0).then_some(parameters)
+}

@@ -1,0 +1,118 @@
+//! The shell's contract with scripts.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+use crate::support::{shell, stdout};
+
+const ROWS: &str =
+    "SELECT * FROM (VALUES (1, '登录', [1, 2]), (2, NULL, NULL)) AS t(id, act, list)";
+const ENDLESS: &str = "SELECT * FROM range(1000000000000000)";
+
+fn print(format: &str, sql: &str) -> String {
+    stdout(shell().args(["-q", "--format", format, "-c", sql]).output().unwrap())
+}
+
+fn spawn(arguments: &[&str]) -> Child {
+    shell()
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
+#[test]
+fn formats() {
+    let objects = [r#"{"id":1,"act":"登录","list":[1,2]}"#, r#"{"id":2,"act":null,"list":null}"#];
+    assert_eq!(print("json", ROWS), format!("[{}]\n", objects.join(",")));
+    assert_eq!(print("nd-json", ROWS), objects.join("\n") + "\n");
+    assert_eq!(print("csv", ROWS), "id,act,list\n1,登录,\"[1, 2]\"\n2,,\n");
+    assert_eq!(print("tsv", ROWS), "id\tact\tlist\n1\t登录\t[1, 2]\n2\t\t\n");
+    let table = print("table", ROWS);
+    assert!(table.contains("| 1  | 登录 | [1, 2] |\n| 2  | NULL | NULL   |"), "{table}");
+}
+
+#[test]
+fn many_batches_make_one_result() {
+    let sql = "SET datafusion.execution.batch_size = 2; SELECT value AS v FROM range(3)";
+    assert_eq!(print("json", sql), "[{\"v\":0},{\"v\":1},{\"v\":2}]\n");
+    assert_eq!(print("csv", sql), "v\n0\n1\n2\n");
+    let cut = stdout(shell().args(["--maxrows", "1", "-c", sql]).output().unwrap());
+    assert!(cut.ends_with("| 0 |\n+---+\n... and 2 more; see --maxrows\n"), "{cut}");
+}
+
+#[test]
+fn only_queries_print() {
+    let sql = "CREATE TABLE t (a INT); INSERT INTO t VALUES (1); SELECT * FROM t WHERE a > 1";
+    assert_eq!(print("json", sql), "[]\n");
+    assert_eq!(print("csv", sql), "a\n");
+}
+
+#[test]
+fn stored_text_cannot_steer_the_terminal() {
+    assert!(print("table", "SELECT chr(27) || '[2J' AS a").contains(r"| \u{1b}[2J |"));
+}
+
+#[test]
+fn a_script_on_standard_input_stops_at_its_first_error() {
+    let mut child = spawn(&["--format", "csv"]);
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all("\u{feff}SELECT 1 AS a;\nSELECT nope;\nSELECT 3;".as_bytes())
+        .unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b"a\n1\n"[..]));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("nope"));
+}
+
+#[test]
+fn files_are_written_and_read_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["log.parquet", "log.csv"] {
+        let path = folder.path().join(name).display().to_string();
+        let sql = format!("COPY (SELECT 7 AS id) TO '{path}'; SELECT * FROM '{path}'");
+        assert_eq!(print("json", &sql), "[{\"id\":7}]\n");
+    }
+}
+
+#[test]
+fn backslash_commands() {
+    assert!(print("csv", "CREATE TABLE visits (a INT);\n\\d").contains("visits"));
+    assert!(print("csv", "CREATE TABLE visits (a INT);\n\\d visits").contains("a,Int32"));
+    assert!(print("csv", r"\h WINDOW_FUNNEL").contains("strict_order"));
+    assert!(print("csv", r"\h").contains("retention(c1"));
+    assert!(print("csv", r"\?").contains(r"\h FUNCTION"));
+    assert_eq!(print("csv", "\\format json\nSELECT 1 AS a;\n\\q\nSELECT 2"), "[{\"a\":1}]\n");
+}
+
+#[test]
+fn results_stream_and_a_closed_pipe_ends_quietly() {
+    for format in ["csv", "tsv", "nd-json"] {
+        let mut child = spawn(&["--format", format, "-c", ENDLESS]);
+        assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(3).count(), 3);
+        let output = child.wait_with_output().unwrap();
+        assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupt_cancels_the_query() {
+    let mut child = spawn(&["-q", "--format", "csv", "-c", ENDLESS]);
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert_eq!(lines.next().unwrap().unwrap(), "value");
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -INT {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    lines.for_each(drop);
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &output.stderr[..]), (Some(130), &b"Cancelled.\n"[..]));
+}
