@@ -24,7 +24,8 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use aggregate::Aggregate;
 use scalar::Scalar;
 
-/// Every aggregate function, for hosts that register only some.
+/// Every aggregate function. Registered without [`register_all`], they take UTC for the session's
+/// time zone.
 pub fn all_aggregates() -> Vec<Arc<AggregateUDF>> {
     let functions = [
         &window_funnel::WINDOW_FUNNEL,
@@ -37,7 +38,7 @@ pub fn all_aggregates() -> Vec<Arc<AggregateUDF>> {
     functions.into_iter().chain(bitmap::AGGREGATES).map(Aggregate::udaf).collect()
 }
 
-/// Every scalar function, for hosts that register only some.
+/// Every scalar function.
 pub fn all_scalars() -> Vec<Arc<ScalarUDF>> {
     let functions = [&current_timezone::CURRENT_TIMEZONE];
     functions.into_iter().chain(bitmap::SCALARS).map(Scalar::udf).collect()

@@ -15,7 +15,9 @@ use datafusion::logical_expr::{Expr, ExprSchemable, WindowFunctionDefinition, li
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::aggregate::Aggregate;
-use crate::state::Arguments;
+use crate::state::{Arguments, Kind, Parameter, constant_value};
+use datafusion::execution::context::ExecutionProps;
+use datafusion::physical_expr::create_physical_expr;
 
 #[derive(Debug)]
 pub struct BindConstants;
@@ -45,16 +47,20 @@ impl FunctionRewrite for BindConstants {
         };
         let Some(aggregate) = Aggregate::of(function) else { return Ok(Transformed::no(expr)) };
         aggregate.refuse_distinct(distinct)?;
+        let types = args.iter().map(|arg| arg.get_type(schema)).collect::<Result<Vec<_>>>()?;
+        let (parameters, _) = aggregate.signature.resolve(&types)?;
         // A prepared statement is analysed again once its parameters are bound.
-        if args.iter().any(has_placeholder) {
+        let awaits_value = |(parameter, arg): (&Parameter, &Expr)| {
+            parameter.kind != Kind::Condition && has_placeholder(arg)
+        };
+        if parameters.iter().zip(args.iter()).any(awaits_value) {
             return Ok(Transformed::no(expr));
         }
-
-        let types = args.iter().map(|arg| arg.get_type(schema)).collect::<Result<Vec<_>>>()?;
         let arguments = Arguments::new(&aggregate.signature, &types, |i| fold(&args[i], config))?;
         (aggregate.bind)(&arguments)?;
 
-        let has_own_zone = matches!(arguments.data_type("time"), DataType::Timestamp(_, Some(_)));
+        let has_own_zone =
+            matches!(arguments.data_type(Parameter::TIME.name), DataType::Timestamp(_, Some(_)));
         let zone = config.execution.time_zone.as_ref().filter(|_| !has_own_zone);
         match zone.zip(aggregate.signature.omitted("zone", args.len())) {
             Some((zone, position)) => {
@@ -81,5 +87,13 @@ fn fold(expr: &Expr, config: &ConfigOptions) -> Result<Option<ScalarValue>> {
     let context = SimplifyContext::builder().with_config_options(Arc::new(config.clone()));
     let simplifier = ExprSimplifier::new(context.with_current_time().build());
     let coerced = simplifier.coerce(expr.clone().unalias(), &DFSchema::empty())?;
-    Ok(simplifier.simplify(coerced)?.as_literal().cloned())
+    // The simplifier leaves `1 / 0` alone; evaluating it tells why. A subquery cannot be planned here.
+    let simplified = simplifier.simplify(coerced)?;
+    create_physical_expr(
+        &simplified,
+        &DFSchema::empty(),
+        &ExecutionProps::new(),
+        &Default::default(),
+    )
+    .map_or(Ok(None), |expr| constant_value(&expr))
 }

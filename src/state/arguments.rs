@@ -41,7 +41,9 @@ impl Arguments {
         for (index, parameter) in arguments.parameters.iter().enumerate() {
             if parameter.kind.is_constant() {
                 let refuse = |problem: &dyn Display| arguments.refuse(parameter.name, problem);
-                let value = evaluate(index)?.ok_or_else(|| refuse(&"must be a constant"))?;
+                let value = evaluate(index)
+                    .map_err(|error| refuse(&format!("cannot be computed: {}", error.message())))?
+                    .ok_or_else(|| refuse(&"must be a constant"))?;
                 let wanted = &arguments.types[index];
                 arguments.values[index] = value.cast_to(wanted).map_err(|error| {
                     refuse(&format!("'{value}' is not a {wanted}: {}", error.message()))
@@ -57,17 +59,7 @@ impl Arguments {
         exprs: &[Arc<dyn PhysicalExpr>],
         types: &[DataType],
     ) -> Result<Self> {
-        let no_rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
-        Self::new(signature, types, |index| {
-            let expr = &exprs[index];
-            if !collect_columns(expr).is_empty() || is_volatile(expr) {
-                return Ok(None);
-            }
-            Ok(match expr.evaluate(&no_rows)? {
-                ColumnarValue::Scalar(value) => Some(value),
-                ColumnarValue::Array(_) => None,
-            })
-        })
+        Self::new(signature, types, |index| constant_value(&exprs[index]))
     }
 
     pub fn function(&self) -> &'static str {
@@ -133,7 +125,7 @@ impl Arguments {
     pub fn zone(&self) -> Result<Tz> {
         let parse = |name: &str| {
             name.parse::<Tz>().map_err(|_| {
-                format!("'{name}' is neither a name like Asia/Shanghai nor an offset like +08:00")
+                format!("'{name}' is neither a name like Asia/Shanghai, in that letter case, nor an offset like +08:00")
             })
         };
         let time_type = self.data_type(Parameter::TIME.name);
@@ -199,6 +191,17 @@ impl Arguments {
             None => self.refuse(name, format!("must be {wanted}, not {}", self.value(name))),
         }
     }
+}
+
+/// The value of `expr`, if it is constant.
+pub fn constant_value(expr: &Arc<dyn PhysicalExpr>) -> Result<Option<ScalarValue>> {
+    if !collect_columns(expr).is_empty() || is_volatile(expr) {
+        return Ok(None);
+    }
+    Ok(match expr.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty())))? {
+        ColumnarValue::Scalar(value) => Some(value),
+        ColumnarValue::Array(_) => None,
+    })
 }
 
 /// Also `3600.0`, which is what `86400 / 24` gives where division is exact.

@@ -19,7 +19,7 @@ use datafusion::arrow::array::{ArrayRef, LargeBinaryArray};
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
-pub use arguments::Arguments;
+pub use arguments::{Arguments, constant_value};
 pub use earliest::Earliest;
 pub use events::Events;
 pub use flags::Flags;

@@ -1,13 +1,11 @@
 //! The state of a function over sets of ids: one set for each group and listed key.
 
-use std::collections::HashSet;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, Scalar};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
-use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::datatypes::{Int64Type, UInt64Type};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_datafusion_err};
-use datafusion::logical_expr::EmitTo;
+use datafusion::logical_expr::{ColumnarValue, EmitTo, Operator};
+use datafusion::physical_expr_common::datum::apply_cmp;
 
 use super::rows::true_rows;
 use super::{GroupState, Rows};
@@ -25,7 +23,7 @@ pub struct Sets<F> {
     /// `None` for a union, which can take integers one by one.
     fold: Option<Fold>,
     /// The key of each slot. Without keys there is one slot, for all rows.
-    keys: Vec<Scalar<ArrayRef>>,
+    keys: Vec<ScalarValue>,
     /// The slots of each group, side by side; `None` until a row arrives.
     slots: Vec<Option<IdSet>>,
     set_bytes: usize,
@@ -45,17 +43,13 @@ where
     F: Fn(std::slice::ChunksExactMut<Option<IdSet>>) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
-    /// Repeated `keys` share the slot of the first.
-    pub fn boxed<'a>(
+    pub fn boxed(
         function: &'static str,
         fold: Option<Fold>,
-        keys: impl IntoIterator<Item = &'a ScalarValue>,
+        keys: Vec<ScalarValue>,
         finish: F,
-    ) -> Result<Box<dyn GroupState>> {
-        let mut distinct = HashSet::new();
-        let keys = keys.into_iter().filter(|&key| distinct.insert(key));
-        let keys = keys.map(ScalarValue::to_scalar).collect::<Result<_>>()?;
-        Ok(Box::new(Self { function, fold, keys, slots: Vec::new(), set_bytes: 0, finish }))
+    ) -> Box<dyn GroupState> {
+        Box::new(Self { function, fold, keys, slots: Vec::new(), set_bytes: 0, finish })
     }
 
     fn width(&self) -> usize {
@@ -71,7 +65,13 @@ where
         if self.keys.is_empty() {
             return Ok(vec![usable]);
         }
-        self.keys.iter().map(|key| Ok(&true_rows(&eq(&rows.columns[1], key)?) & &usable)).collect()
+        let column = ColumnarValue::Array(rows.columns[1].clone());
+        let rows_with = |key: &ScalarValue| {
+            let equal =
+                apply_cmp(Operator::Eq, &column, &key.clone().into())?.into_array(ids.len())?;
+            Ok(&true_rows(equal.as_boolean()) & &usable)
+        };
+        self.keys.iter().map(rows_with).collect()
     }
 
     #[inline]
@@ -150,17 +150,14 @@ where
 
     fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray> {
         let column = &rows.columns[0];
-        let mut slots = vec![None; column.len()];
-        for (slot, members) in self.rows_by_slot(rows)?.iter().enumerate() {
-            members.set_indices().for_each(|row| slots[row] = Some(slot));
-        }
-        let integers = integer_ids(column);
-        Ok(write_states(slots.into_iter().enumerate(), |(row, slot), out| {
-            let Some(slot) = slot else { return };
-            write_entry(slot, out, |out| match &integers {
-                Some(ids) => encode_id(ids[row], out),
-                None => out.extend(column.as_binary::<i64>().value(row)),
-            });
+        let (slots, integers) = (self.rows_by_slot(rows)?, integer_ids(column));
+        Ok(write_states(0..column.len(), |row, out| {
+            for slot in (0..slots.len()).filter(|&slot| slots[slot].value(row)) {
+                write_entry(slot, out, |out| match &integers {
+                    Some(ids) => encode_id(ids[row], out),
+                    None => out.extend(column.as_binary::<i64>().value(row)),
+                });
+            }
         }))
     }
 

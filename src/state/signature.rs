@@ -1,7 +1,7 @@
 //! The shapes that a call may have, and the types to which its arguments are coerced.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::binary::comparison_coercion;
 
 /// What an argument is for.
@@ -100,19 +100,20 @@ pub struct Signature {
 impl Signature {
     /// For each argument, its parameter and the type to which it must be cast.
     pub fn resolve(&self, types: &[DataType]) -> Result<(Vec<Parameter>, Vec<DataType>)> {
-        let mut first_error = None;
+        let mut first_problem = None;
         for parameters in self.forms.iter().filter_map(|form| spread(form, types.len())) {
-            match self.coerce(&parameters, types) {
+            match coerce(&parameters, types) {
                 Ok(coerced) => return Ok((parameters, coerced)),
-                Err(error) => first_error = first_error.or(Some(error)),
+                Err(problem) => first_problem = first_problem.or(Some(problem)),
             }
         }
-        Err(first_error.unwrap_or_else(|| {
-            let forms: Vec<_> = self.forms.iter().map(|form| self.usage(form)).collect();
-            let (name, count) = (self.name, types.len());
-            let noun = if count == 1 { "argument" } else { "arguments" };
-            plan_datafusion_err!("{name} cannot take {count} {noun}; use {}", forms.join(" or "))
-        }))
+        let forms: Vec<_> = self.forms.iter().map(|form| self.usage(form)).collect();
+        let (name, count, forms) = (self.name, types.len(), forms.join(" or "));
+        let noun = if count == 1 { "argument" } else { "arguments" };
+        match first_problem {
+            Some(problem) => plan_err!("{name}: {problem}; use {forms}"),
+            None => plan_err!("{name} cannot take {count} {noun}; use {forms}"),
+        }
     }
 
     /// For DataFusion's `coerce_types`, which buries an error under layers of its own text. Bad
@@ -134,27 +135,29 @@ impl Signature {
         let parameters: Vec<_> = form.iter().map(Parameter::usage).collect();
         format!("{}({})", self.name, parameters.join(", "))
     }
+}
 
-    fn coerce(&self, parameters: &[Parameter], types: &[DataType]) -> Result<Vec<DataType>> {
-        let function = self.name;
-        let mut coerced = Vec::with_capacity(types.len());
-        for (position, (parameter, given)) in (1..).zip(parameters.iter().zip(types)) {
-            coerced.push(parameter.kind.coerce(given).or_else(|wanted| {
-                let name = parameter.name;
-                plan_err!("{function}: {name} (argument {position}) must be {wanted}, not {given}")
-            })?);
-        }
-        let is_key = |&index: &usize| matches!(parameters[index].kind, Kind::Key | Kind::ListedKey);
-        let keys: Vec<_> = (0..types.len()).filter(is_key).collect();
-        let common = keys.iter().try_fold(DataType::Null, |common, &index| {
-            let key = &coerced[index];
-            comparison_coercion(&common, key).ok_or_else(|| {
-                plan_datafusion_err!("{function}: a key of type {common} cannot equal a {key}")
-            })
-        })?;
-        keys.into_iter().for_each(|index| coerced[index] = common.clone());
-        Ok(coerced)
+fn coerce(parameters: &[Parameter], types: &[DataType]) -> Result<Vec<DataType>, String> {
+    let mut coerced = Vec::with_capacity(types.len());
+    for (position, (parameter, given)) in (1..).zip(parameters.iter().zip(types)) {
+        coerced.push(parameter.kind.coerce(given).map_err(|wanted| {
+            format!("{} (argument {position}) must be {wanted}, not {given}", parameter.name)
+        })?);
     }
+    let is_key = |&index: &usize| matches!(parameters[index].kind, Kind::Key | Kind::ListedKey);
+    let keys: Vec<_> = (0..types.len()).filter(is_key).collect();
+    let common = keys.iter().try_fold(DataType::Null, |common, &index| {
+        let key = &coerced[index];
+        comparison_coercion(&common, key)
+            .ok_or_else(|| format!("a key of type {common} cannot equal a {key}"))
+    })?;
+    // One number in the list would make `'01'` equal a listed `'1'`.
+    let mut texts = keys.iter().map(|&index| coerced[index].is_string());
+    if texts.next() == Some(true) && texts.any(|is_text| is_text) && !common.is_string() {
+        return Err("for a text key, the listed keys must all be text, or none".into());
+    }
+    keys.into_iter().for_each(|index| coerced[index] = common.clone());
+    Ok(coerced)
 }
 
 /// One parameter for each of `count` arguments, if the form allows that many.

@@ -53,6 +53,8 @@ fn only_queries_print() {
 #[test]
 fn stored_text_cannot_steer_the_terminal() {
     assert!(print("table", "SELECT chr(27) || '[2J' AS a").contains(r"| \u{1b}[2J |"));
+    let error = shell().args(["-c", "SELECT to_bitmap(chr(27))"]).output().unwrap().stderr;
+    assert!(String::from_utf8_lossy(&error).contains(r"'\u{1b}'"));
 }
 
 #[test]
@@ -66,7 +68,17 @@ fn a_script_on_standard_input_stops_at_its_first_error() {
         .unwrap();
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b"a\n1\n"[..]));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("nope"));
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(error.contains("nope") && error.contains("line 2 of standard input"), "{error}");
+}
+
+#[test]
+fn statements_on_standard_input_run_as_they_arrive() {
+    let mut child = spawn(&["--format", "json"]);
+    child.stdin.as_mut().unwrap().write_all(b"SELECT\n1 AS a;\n").unwrap();
+    let answer = BufReader::new(child.stdout.as_mut().unwrap()).lines().next();
+    assert_eq!(answer.unwrap().unwrap(), r#"[{"a":1}]"#);
+    assert!(child.wait().unwrap().success());
 }
 
 #[test]

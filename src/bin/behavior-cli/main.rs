@@ -34,17 +34,24 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<(), Stop> {
-    let mut scripts = args.command.clone();
-    for path in &args.file {
-        let named = |error| io::Error::other(format!("{}: {error}", path.display()));
-        scripts.push(std::fs::read_to_string(path).map_err(named)?);
-    }
-    if scripts.is_empty() && io::stdin().is_terminal() {
-        return prompt::run(Shell::new(args, true)?);
-    }
-    if scripts.is_empty() {
-        scripts.push(io::read_to_string(io::stdin())?);
-    }
-    let mut shell = Shell::new(args, false)?;
-    scripts.iter().try_for_each(|script| shell.run(script))
+    let reads_input = args.command.is_empty() && args.file.is_empty();
+    let interactive = reads_input && io::stdin().is_terminal();
+    let mut shell = Shell::new(args, interactive)?;
+    let outcome = match (interactive, reads_input) {
+        (true, _) => prompt::run(&mut shell),
+        (_, true) => shell.run_input(),
+        _ => run_scripts(&mut shell, args),
+    };
+    shell.close();
+    outcome
+}
+
+fn run_scripts(shell: &mut Shell, args: &Args) -> Result<(), Stop> {
+    args.command.iter().try_for_each(|script| shell.run(script, None))?;
+    args.file.iter().try_for_each(|path| {
+        let name = path.display().to_string();
+        let script = std::fs::read_to_string(path)
+            .map_err(|error| Stop::Failed(format!("{name}: {error}")))?;
+        shell.run(&script, Some(&name))
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use datafusion::common::utils::quote_identifier;
 use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
 use rustyline::completion::{Completer, extract_word};
@@ -20,7 +21,7 @@ impl From<ReadlineError> for Stop {
     }
 }
 
-pub fn run(mut shell: Shell) -> Result<(), Stop> {
+pub fn run(shell: &mut Shell) -> Result<(), Stop> {
     let config = Config::builder().completion_type(CompletionType::List).max_history_size(1_000)?;
     let mut editor = Editor::with_config(config.build())?;
     editor.set_helper(Some(SqlHelper(shell.context.clone())));
@@ -37,14 +38,21 @@ pub fn run(mut shell: Shell) -> Result<(), Stop> {
             Err(ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(error.into()),
         };
+        if is_farewell(&text) {
+            return Ok(());
+        }
         editor.add_history_entry(&text)?;
         let _ = history.as_ref().map(|path| editor.append_history(path));
-        match shell.run(&text) {
+        match shell.run(&text, None) {
             Ok(()) => {}
             Err(Stop::Quit) => return Ok(()),
             Err(stop) => report(stop),
         }
     }
+}
+
+fn is_farewell(text: &str) -> bool {
+    matches!(text.trim().trim_end_matches(';').to_lowercase().as_str(), "exit" | "quit")
 }
 
 struct SqlHelper(SessionContext);
@@ -77,13 +85,14 @@ impl Completer for SqlHelper {
         let (start, word) = extract_word(line, end, None, |c| !c.is_alphanumeric() && c != '_');
         let word = word.to_lowercase();
         let fits = |name: &String| !word.is_empty() && name.to_lowercase().starts_with(&word);
-        Ok((start, self.names().into_iter().filter(fits).collect()))
+        let names = self.names().into_iter().filter(fits);
+        Ok((start, names.map(|name| quote_identifier(&name).into_owned()).collect()))
     }
 }
 
 impl Validator for SqlHelper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let (_, complete) = script::split(context.input());
+        let complete = is_farewell(context.input()) || script::split(context.input()).1;
         Ok(if complete { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }

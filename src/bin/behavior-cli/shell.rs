@@ -19,7 +19,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
 
 use crate::args::Args;
-use crate::output::{Format, Printer};
+use crate::output::{Format, Printer, escape_controls};
 use crate::script::{self, Item};
 use crate::{command, report};
 
@@ -42,20 +42,19 @@ impl fmt::Display for Stop {
         match self {
             Self::Quit => Ok(()),
             Self::Cancelled => write!(formatter, "Cancelled."),
-            Self::Failed(message) => write!(formatter, "Error: {message}"),
+            Self::Failed(message) => {
+                write!(formatter, "Error: {}", escape_controls(message.clone()))
+            }
         }
     }
 }
 
 impl From<DataFusionError> for Stop {
     fn from(error: DataFusionError) -> Self {
-        Self::Failed(match error {
-            // These wrappers name only the planner pass that met the error.
-            DataFusionError::Context(_, cause) if matches!(*cause, DataFusionError::Plan(_)) => {
-                cause.message().into()
-            }
-            DataFusionError::Plan(message) | DataFusionError::Execution(message) => message,
-            other => other.strip_backtrace(),
+        Self::Failed(match error.find_root() {
+            // The layers around these name only the planner pass or the operator that met the error.
+            DataFusionError::Plan(message) | DataFusionError::Execution(message) => message.clone(),
+            _ => error.strip_backtrace(),
         })
     }
 }
@@ -103,13 +102,74 @@ impl Shell {
         })
     }
 
-    /// Runs a script up to its first error.
-    pub fn run(&mut self, script: &str) -> Result<(), Stop> {
-        let (items, _) = script::split(script.trim_start_matches('\u{feff}'));
-        items.into_iter().try_for_each(|item| match item {
-            Item::Sql(sql) => self.execute(sql),
-            Item::Command(line) => command::run(self, line),
+    /// Gives a cancelled query a moment to remove its spill files, but does not wait for one that is
+    /// deep in a computation.
+    pub fn close(self) {
+        self.runtime.shutdown_timeout(PATIENCE);
+    }
+
+    /// Runs a script up to its first error, which is located if the script has a `name`.
+    pub fn run(&mut self, script: &str, name: Option<&str>) -> Result<(), Stop> {
+        let mut lines = script.split_inclusive('\n');
+        self.run_lines(name, |_| Ok(lines.next().unwrap_or_default().into()))
+    }
+
+    /// Runs standard input, each statement as soon as it has arrived.
+    pub fn run_input(&mut self) -> Result<(), Stop> {
+        let read_line = || {
+            let mut line = String::new();
+            io::stdin().read_line(&mut line).map(|_| line)
+        };
+        self.run_lines(Some("standard input"), |runtime| {
+            runtime.block_on(async {
+                tokio::select! {
+                    line = tokio::task::spawn_blocking(read_line) => Ok(line.map_err(io::Error::from)??),
+                    _ = tokio::signal::ctrl_c() => Err(Stop::Cancelled),
+                }
+            })
         })
+    }
+
+    /// `next_line` gives empty text at the end.
+    fn run_lines(
+        &mut self,
+        name: Option<&str>,
+        mut next_line: impl FnMut(&Runtime) -> Result<String, Stop>,
+    ) -> Result<(), Stop> {
+        let (mut pending, mut first_line) = (String::new(), 1);
+        loop {
+            let line = next_line(&self.runtime)?;
+            pending += if pending.is_empty() { line.trim_start_matches('\u{feff}') } else { &line };
+            // Looking at only these lines keeps a long statement from being tokenized again and again.
+            let may_end = line.trim_end().ends_with(';') || line.trim_start().starts_with('\\');
+            if !may_end && !line.is_empty() {
+                continue;
+            }
+            let (items, complete) = script::split(&pending);
+            if !complete && !line.is_empty() {
+                continue;
+            }
+            for item in items {
+                let (outcome, text) = match item {
+                    Item::Sql(sql) => (self.execute(sql), sql),
+                    Item::Command(line) => (command::run(self, line), line),
+                };
+                outcome.map_err(|stop| match (stop, name) {
+                    (Stop::Failed(message), Some(name)) => {
+                        let before = &pending[..text.as_ptr().addr() - pending.as_ptr().addr()];
+                        let line = first_line + before.matches('\n').count();
+                        Stop::Failed(format!(
+                            "{message}\nin the statement at line {line} of {name}"
+                        ))
+                    }
+                    (stop, _) => stop,
+                })?;
+            }
+            if line.is_empty() {
+                return Ok(());
+            }
+            first_line += std::mem::take(&mut pending).matches('\n').count();
+        }
     }
 
     /// Runs one statement and prints its result.

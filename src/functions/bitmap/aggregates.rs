@@ -21,10 +21,11 @@ const KEYED: &[&[Parameter]] = &[&[
 pub static INTERSECT_COUNT: Aggregate = Aggregate {
     simplify_first: Some(unwrap_to_bitmap),
     ..Aggregate::counting(Signature { name: "intersect_count", forms: KEYED }, |arguments| {
-        Sets::boxed(arguments.function(), None, arguments.values_of(Kind::ListedKey), |groups| {
+        let keys = arguments.values_of(Kind::ListedKey).cloned().collect();
+        Ok(Sets::boxed(arguments.function(), None, keys, |groups| {
             let counts = groups.map(|slots| intersection(slots).count() as i64);
             Ok(Arc::new(Int64Array::from_iter_values(counts)))
-        })
+        }))
     })
 };
 

@@ -38,6 +38,9 @@ impl Mode {
             forbidden |= choose(name, &MODES)?;
         }
         if forbidden & ALLOW_AHEAD != 0 {
+            if !list.split(',').any(|name| name.trim().eq_ignore_ascii_case("strict_order")) {
+                return Err("allow_reentry is valid only beside strict_order".into());
+            }
             forbidden &= !(AHEAD | ALLOW_AHEAD);
         }
         Ok(Self { forbidden })
