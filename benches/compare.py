@@ -16,20 +16,39 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+import pyarrow.parquet as pq
 from chdb import session
 
 Rows = list[list[object]]
 Side = Callable[[], Rows]
-COLUMNS = r"user_id Int64, ts DateTime64(3, \'UTC\'), event String, platform String, country String"
+COLUMNS = r"ts DateTime64(3, \'UTC\'), event String, platform String, country String"
+HIVE_TABLE = (
+    "(user_id BIGINT, ts TIMESTAMP(3), event STRING, platform STRING, country STRING) "
+    "ROW FORMAT DELIMITED FIELDS TERMINATED BY '|' STORED AS TEXTFILE"
+)
+
+
+def is_text(data: Path) -> bool:
+    return any(data.glob("*.txt"))
+
+
+@cache
+def clickhouse_table(data: Path) -> str:
+    if is_text(data):
+        return f"file('{data}/*.txt', CSV, 'user_id Int64, {COLUMNS}')"
+    is_number = pq.read_schema(next(data.glob("*.parquet"))).field("user_id").type == "int64"
+    user = "Int64" if is_number else "String"
+    return f"file('{data}/*.parquet', Parquet, 'user_id {user}, {COLUMNS}')"
 
 
 def shell(cli: str, data: Path, sql: str) -> Rows:
+    table = HIVE_TABLE if is_text(data) else "STORED AS PARQUET"
     script = (
         "SET datafusion.execution.target_partitions = 2;"
-        f"CREATE EXTERNAL TABLE events STORED AS PARQUET LOCATION '{data}/'; {sql}"
+        f"CREATE EXTERNAL TABLE events {table} LOCATION '{data}/'; {sql}"
     )
     command = [cli, "--quiet", "--format", "json", "-c", script]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -39,7 +58,7 @@ def shell(cli: str, data: Path, sql: str) -> Rows:
 
 
 def clickhouse(server: session.Session, data: Path, sql: str) -> Rows:
-    sql = sql.replace("FROM events", f"FROM file('{data}/*.parquet', Parquet, '{COLUMNS}')")
+    sql = sql.replace("FROM events", f"FROM {clickhouse_table(data)}")
     rows: Rows = json.loads(server.query(sql, "JSONCompact").bytes())["data"]
     return rows
 
@@ -78,7 +97,8 @@ def main() -> int:
     server = session.Session()
     server.query(
         "SET max_threads = 2, use_query_cache = 0, use_query_condition_cache = 0, "
-        "session_timezone = 'UTC', output_format_json_quote_64bit_integers = 0"
+        "session_timezone = 'UTC', output_format_json_quote_64bit_integers = 0, "
+        "format_csv_delimiter = '|'"
     )
     ours = partial(shell, args.cli, args.data.resolve())
     engines: dict[str, Callable[[str], Rows]] = {

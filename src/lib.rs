@@ -15,12 +15,21 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`expr_fn`] builds the same calls for DataFrames.
+//! [`expr_fn`] builds the same calls for DataFrames. [`BehaviorBuilder`] adds object stores and
+//! tables over a lake, and `BehaviorSession` the SQL of Doris and DLA.
 
+mod builder;
+#[cfg(feature = "lake")]
+mod dialect;
 mod functions;
 // Public for the benchmarks only.
 #[doc(hidden)]
 pub mod kernel;
+#[cfg(feature = "lake")]
+mod lake;
 mod state;
 
+pub use builder::BehaviorBuilder;
+#[cfg(feature = "lake")]
+pub use dialect::{BehaviorSession, Dialect, redact};
 pub use functions::{all_aggregates, all_scalars, expr_fn, register_all};

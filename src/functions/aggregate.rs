@@ -19,6 +19,8 @@ use super::reference;
 use crate::state::accumulator::{ManyGroups, OneGroup, SlidingFrame};
 use crate::state::{Arguments, GroupState, Signature};
 
+pub type Bind = fn(&Arguments) -> Result<Box<dyn GroupState>>;
+
 /// All that is particular to one aggregate function.
 #[derive(Debug)]
 pub struct Aggregate {
@@ -28,7 +30,7 @@ pub struct Aggregate {
     /// The result for no rows, where DataFusion does not ask an accumulator.
     pub empty: fn(&DataType) -> Result<ScalarValue>,
     /// Checks the constants, and makes the state.
-    pub bind: fn(&Arguments) -> Result<Box<dyn GroupState>>,
+    pub bind: Bind,
     /// Puts a cheaper argument with the same meaning in place of the first.
     pub simplify_first: Option<fn(Expr, &logical_expr::simplify::SimplifyContext) -> Result<Expr>>,
 }
@@ -38,16 +40,13 @@ impl Aggregate {
     pub const fn new(
         signature: Signature,
         returns: fn(&[DataType]) -> DataType,
-        bind: fn(&Arguments) -> Result<Box<dyn GroupState>>,
+        bind: Bind,
     ) -> Self {
         Self { signature, returns, empty: ScalarValue::try_new_null, bind, simplify_first: None }
     }
 
     /// An aggregate that gives a BIGINT, 0 for no rows.
-    pub const fn counting(
-        signature: Signature,
-        bind: fn(&Arguments) -> Result<Box<dyn GroupState>>,
-    ) -> Self {
+    pub const fn counting(signature: Signature, bind: Bind) -> Self {
         Self { empty: ScalarValue::new_zero, ..Self::new(signature, |_| DataType::Int64, bind) }
     }
 

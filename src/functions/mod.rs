@@ -8,7 +8,7 @@ pub mod expr_fn;
 mod reference;
 mod retention;
 mod rewrite;
-mod scalar;
+pub(crate) mod scalar;
 mod sequence;
 mod window_funnel;
 
@@ -35,13 +35,13 @@ pub fn all_aggregates() -> Vec<Arc<AggregateUDF>> {
         &event_times::EVENT_SEQUENCE,
         &event_times::EVENT_INTERVAL,
     ];
-    functions.into_iter().chain(bitmap::AGGREGATES).map(Aggregate::udaf).collect()
+    functions.into_iter().chain(bitmap::aggregates()).map(Aggregate::udaf).collect()
 }
 
 /// Every scalar function.
 pub fn all_scalars() -> Vec<Arc<ScalarUDF>> {
     let functions = [&current_timezone::CURRENT_TIMEZONE];
-    functions.into_iter().chain(bitmap::SCALARS).map(Scalar::udf).collect()
+    functions.into_iter().chain(bitmap::scalars()).map(Scalar::udf).collect()
 }
 
 /// Registers every function whose name is still free, so no SQL that already runs changes meaning.
@@ -70,12 +70,12 @@ pub fn register_all(registry: &mut dyn FunctionRegistry) -> Result<()> {
     }
 }
 
-fn list_type(element: DataType) -> DataType {
+pub(crate) fn list_type(element: DataType) -> DataType {
     DataType::new_list(element, true)
 }
 
 /// A list array of [`list_type`] from its elements and the bounds of each list.
-fn list(
+pub(crate) fn list(
     offsets: impl IntoIterator<Item = usize>,
     elements: ArrayRef,
     nulls: Option<NullBuffer>,

@@ -8,7 +8,12 @@ use std::sync::LazyLock;
 
 use datafusion::logical_expr::{DocSection, Documentation};
 
-const PAGES: [&str; 1] = [include_str!("../../docs/functions.md")];
+const PAGES: [&str; 4] = [
+    include_str!("../../docs/functions.md"),
+    include_str!("../../docs/bitmaps.md"),
+    include_str!("../../docs/dialect.md"),
+    include_str!("../../docs/storage.md"),
+];
 
 const SECTION: DocSection =
     DocSection { include: true, label: "Behavior Functions", description: None };

@@ -3,7 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, StringViewArray};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
@@ -32,6 +33,24 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
+    pub fn arity(&self) -> usize {
+        self.arguments.len()
+    }
+
+    /// An argument as it came: a constant is not repeated for each row.
+    pub fn argument(&self, index: usize) -> &ColumnarValue {
+        &self.arguments[index]
+    }
+
+    /// The values of a [`Kind::Integer`](crate::state::Kind) argument, signed or not.
+    pub fn integers(&self, index: usize) -> Result<Decimal128Array> {
+        Ok(cast(&self.column(index)?, &DataType::Decimal128(20, 0))?.as_primitive().clone())
+    }
+
+    pub fn texts(&self, index: usize) -> Result<StringViewArray> {
+        Ok(self.column(index)?.as_string_view().clone())
+    }
+
     pub fn column(&self, index: usize) -> Result<ArrayRef> {
         self.arguments[index].to_array(self.rows)
     }
@@ -43,7 +62,7 @@ impl Call<'_> {
 
 impl Scalar {
     pub fn udf(&'static self) -> Arc<ScalarUDF> {
-        // Without arguments a function can only report on the session.
+        // A function without arguments may report on the session.
         let reads_session = self.signature.forms.iter().all(|form| form.is_empty());
         let volatility = if reads_session { Volatility::Stable } else { Volatility::Immutable };
         let signature = logical_expr::Signature::user_defined(volatility);

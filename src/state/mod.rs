@@ -24,7 +24,7 @@ pub use earliest::Earliest;
 pub use events::Events;
 pub use flags::Flags;
 pub use rows::{Layout, Rows};
-pub use sets::{Sets, integer_ids};
+pub use sets::{Fold, Sets, integer_ids};
 pub use signature::{Kind, Parameter, Signature};
 pub use time::{TimeScale, from_ticks};
 

@@ -13,6 +13,11 @@ pub enum Kind {
     Condition,
     /// A bitmap, or one integer id.
     Ids,
+    Bitmap,
+    Integer,
+    /// Any single value, cast to text.
+    Text,
+    List,
     /// One id: an integer, or text that spells one.
     Id,
     /// A column that is compared with the [`Kind::ListedKey`]s.
@@ -50,6 +55,19 @@ impl Kind {
             (Self::Ids, _) => Err("a bitmap or an integer (bitmap_hash64 makes a bitmap of text)"),
             (Self::Id, Utf8 | LargeUtf8 | Utf8View) => Ok(Utf8View),
             (Self::Id, _) => Err("an integer or text"),
+
+            (Self::Bitmap, Null | Binary | LargeBinary | BinaryView) => Ok(LargeBinary),
+            (Self::Bitmap, _) => Err("a bitmap"),
+            (Self::Integer, UInt64) => Ok(UInt64),
+            (Self::Integer, _) if given.is_integer() || given.is_null() => Ok(Int64),
+            (Self::Integer, _) => Err("an integer"),
+            (Self::Text, _) if !given.is_nested() => Ok(Utf8View),
+            (Self::Text, _) => Err("text"),
+            (Self::List, List(element) | LargeList(element) | FixedSizeList(element, _)) => {
+                Ok(List(element.clone()))
+            }
+            (Self::List, Null) => Ok(DataType::new_list(Null, true)),
+            (Self::List, _) => Err("an array"),
         }
     }
 }

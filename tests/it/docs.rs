@@ -64,8 +64,18 @@ fn examples_print_what_the_pages_show() {
 }
 
 #[test]
-fn the_tour_runs() {
-    let tour =
-        stdout(shell().args(["--format", "json", "-f", "examples/tour.sql"]).output().unwrap());
-    assert_eq!(tour.lines().filter(|result| result.starts_with("[{")).count(), 6);
+fn the_example_scripts_answer() {
+    for (script, results) in [("tour", 6), ("doris", 4), ("dla", 3)] {
+        let printed = stdout(
+            shell()
+                .args(["--format", "json", "-f", &format!("examples/{script}.sql")])
+                .output()
+                .unwrap(),
+        );
+        assert_eq!(
+            printed.lines().filter(|result| result.starts_with("[{")).count(),
+            results,
+            "{script}"
+        );
+    }
 }

@@ -1,12 +1,16 @@
-//! Runs `tests/slt/*.slt`.
+//! Runs `tests/slt/*.slt` in a stock session, and `tests/slt/dialect/*.slt` in the Doris dialect.
 
 use datafusion::error::DataFusionError;
 use datafusion::prelude::SessionContext;
+use datafusion_behavior::BehaviorSession;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 
-use crate::support::{ROOT, query, session};
+use crate::support::{ROOT, ask, doris, query, session};
 
-struct Database(SessionContext);
+enum Database {
+    Stock(SessionContext),
+    Doris(BehaviorSession),
+}
 
 #[async_trait::async_trait]
 impl AsyncDB for Database {
@@ -14,7 +18,10 @@ impl AsyncDB for Database {
     type ColumnType = DefaultColumnType;
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, DataFusionError> {
-        let mut rows = query(&self.0, sql).await?;
+        let mut rows = match self {
+            Self::Stock(context) => query(context, sql).await?,
+            Self::Doris(session) => ask(session, sql).await?,
+        };
         rows.iter_mut()
             .flatten()
             .filter(|cell| cell.is_empty())
@@ -31,12 +38,23 @@ impl AsyncDB for Database {
 
 #[tokio::test]
 async fn functions() {
-    let files: Vec<_> = std::fs::read_dir(format!("{ROOT}/tests/slt")).unwrap().collect();
+    run_folder("tests/slt", || Database::Stock(session())).await;
+}
+
+#[tokio::test]
+async fn dialect() {
+    run_folder("tests/slt/dialect", || Database::Doris(doris())).await;
+}
+
+async fn run_folder(folder: &str, connect: fn() -> Database) {
+    let entries = std::fs::read_dir(format!("{ROOT}/{folder}")).unwrap();
+    let files: Vec<_> =
+        entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
     assert!(!files.is_empty());
     let mut failures = Vec::new();
     for file in files {
-        let mut runner = Runner::new(|| async { Ok(Database(session())) });
-        if let Err(error) = runner.run_file_async(file.unwrap().path()).await {
+        let mut runner = Runner::new(|| async { Ok(connect()) });
+        if let Err(error) = runner.run_file_async(file).await {
             failures.push(error.to_string());
         }
     }

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_behavior::{BehaviorSession, Dialect};
+use tempfile::TempDir;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -18,6 +21,58 @@ pub fn session() -> SessionContext {
     let mut context = SessionContext::new();
     datafusion_behavior::register_all(&mut context).unwrap();
     context
+}
+
+pub fn doris() -> BehaviorSession {
+    let config = SessionConfig::new().with_information_schema(true).with_target_partitions(3);
+    let builder = SessionStateBuilder::new_with_default_features().with_config(config);
+    BehaviorSession::new(builder, Dialect::Doris).unwrap()
+}
+
+pub async fn ask(session: &BehaviorSession, sql: &str) -> Result<Table> {
+    Ok(cells(&session.sql(sql).await?.collect().await?))
+}
+
+/// Files in a temporary folder, and a session in whose statements `@` stands for that folder.
+pub struct Lake {
+    pub folder: TempDir,
+    pub session: BehaviorSession,
+}
+
+impl Lake {
+    pub fn with(files: &[(&str, &str)]) -> Self {
+        let lake = Self { folder: tempfile::tempdir().unwrap(), session: doris() };
+        files.iter().for_each(|(name, text)| lake.write(name, text.as_bytes()));
+        lake
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) {
+        let path = self.folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+
+    /// The last statement's rows, as `a,b; c,d`.
+    pub async fn run(&self, script: &str) -> Result<String> {
+        let mut rows = Vec::new();
+        for sql in script.replace('@', self.folder.path().to_str().unwrap()).split(";\n") {
+            rows = ask(&self.session, sql).await?;
+        }
+        Ok(rows.iter().map(|row| row.join(",")).collect::<Vec<_>>().join("; "))
+    }
+
+    pub async fn gives(&self, script: &str, rows: &str) {
+        assert_eq!(
+            self.run(script).await.map_err(|error| error.to_string()).as_deref(),
+            Ok(rows),
+            "{script}"
+        );
+    }
+
+    pub async fn refuses(&self, script: &str, words: &[&str]) {
+        let error = self.run(script).await.expect_err(script).to_string();
+        assert!(words.iter().all(|word| error.contains(word)), "{script}: {error}");
+    }
 }
 
 pub fn cells(batches: &[RecordBatch]) -> Table {

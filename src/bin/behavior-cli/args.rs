@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Parser;
 use datafusion::prelude::SessionContext;
+use datafusion_behavior::Dialect;
 
 use crate::output::Format;
 
@@ -25,6 +26,10 @@ pub struct Args {
     /// How results are printed
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub format: Format,
+
+    /// The SQL to speak
+    #[arg(long, value_enum, default_value_t = Dialect::Doris)]
+    pub dialect: Dialect,
 
     /// Print only results and errors
     #[arg(short, long)]

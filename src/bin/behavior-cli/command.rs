@@ -38,7 +38,7 @@ pub fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
         }
         ("?", "") => HELP.into(),
         ("h", "") => list_functions(),
-        ("h", function) => explain(&shell.context, &function.to_lowercase())?,
+        ("h", function) => explain(shell.session.context(), &function.to_lowercase())?,
         _ => return Err(Stop::Failed(format!(r"\{line} is not a command; \? lists them"))),
     };
     Ok(writeln!(io::stdout(), "{text}")?)

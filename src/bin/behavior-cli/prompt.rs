@@ -24,7 +24,7 @@ impl From<ReadlineError> for Stop {
 pub fn run(shell: &mut Shell) -> Result<(), Stop> {
     let config = Config::builder().completion_type(CompletionType::List).max_history_size(1_000)?;
     let mut editor = Editor::with_config(config.build())?;
-    editor.set_helper(Some(SqlHelper(shell.context.clone())));
+    editor.set_helper(Some(SqlHelper(shell.session.context().clone())));
     // The prompt works without a history: there is none at first, and a home may be read-only.
     let history = dirs::home_dir().map(|home| home.join(".behavior_history"));
     let _ = history.as_ref().map(|path| editor.load_history(path));
@@ -41,7 +41,7 @@ pub fn run(shell: &mut Shell) -> Result<(), Stop> {
         if is_farewell(&text) {
             return Ok(());
         }
-        editor.add_history_entry(&text)?;
+        editor.add_history_entry(datafusion_behavior::redact(&text))?;
         let _ = history.as_ref().map(|path| editor.append_history(path));
         match shell.run(&text, None) {
             Ok(()) => {}

@@ -14,7 +14,7 @@ pub enum Item<'a> {
 /// The items of `text`, and whether the last of them has its end.
 pub fn split(mut text: &str) -> (Vec<Item<'_>>, bool) {
     let mut items = Vec::new();
-    // A command is not SQL, so tokenizing starts afresh after each.
+    // A command or a `//` comment is not SQL, so tokenizing starts afresh after each.
     'restart: loop {
         let mut tokens = Vec::new();
         let closed =
@@ -29,6 +29,12 @@ pub fn split(mut text: &str) -> (Vec<Item<'_>>, bool) {
                     let (command, rest) = line.split_once('\n').unwrap_or((line, ""));
                     items.push(Item::Command(command.trim().trim_end_matches(';')));
                     text = rest;
+                    continue 'restart;
+                }
+                Token::DuckIntDiv if blank => {
+                    text = text[offsets.of(token.span.end)..]
+                        .split_once('\n')
+                        .map_or(&text[text.len()..], |(_, rest)| rest);
                     continue 'restart;
                 }
                 Token::SemiColon => {

@@ -9,11 +9,12 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::DataFusionError;
-use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::SessionConfig;
+use datafusion_behavior::BehaviorSession;
 use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
@@ -75,7 +76,7 @@ impl From<io::Error> for Stop {
 }
 
 pub struct Shell {
-    pub context: SessionContext,
+    pub session: BehaviorSession,
     pub format: Format,
     pub quiet: bool,
     max_rows: usize,
@@ -89,12 +90,17 @@ impl Shell {
             environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
         }
         let config = SessionConfig::from_env()?.with_information_schema(true);
-        let mut context =
-            SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
-        datafusion_behavior::register_all(&mut context)?;
+        let builder = SessionStateBuilder::new_with_default_features()
+            .with_config(config)
+            .with_runtime_env(environment.build_arc()?);
+        let mut session = BehaviorSession::new(builder, args.dialect)?;
+        if !args.quiet {
+            session =
+                session.on_notice(|notice| report(escape_controls(format!("Note: {notice}"))));
+        }
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
-            context,
+            session,
             format: args.format,
             quiet: args.quiet,
             max_rows: args.maxrows.unwrap_or(if interactive { 100 } else { usize::MAX }),
@@ -192,8 +198,8 @@ impl Shell {
     }
 
     async fn print_result(&self, sql: &str, progress: &ProgressBar) -> Result<String, Stop> {
-        let (context, sql) = (self.context.clone(), sql.to_owned());
-        let (mut stream, is_query) = in_background(start(context, sql)).await?;
+        let (session, sql) = (self.session.clone(), sql.to_owned());
+        let (mut stream, is_query) = in_background(start(session, sql)).await?;
         let mut printer = Printer::new(self.format, stream.schema(), self.max_rows);
         let mut out = BufWriter::new(io::stdout().lock());
         let mut rows = 0;
@@ -228,10 +234,10 @@ async fn in_background<T: Send + 'static>(
 
 /// A statement's output, and whether that is a query's result rather than a count of rows written.
 async fn start(
-    context: SessionContext,
+    session: BehaviorSession,
     sql: String,
 ) -> datafusion::error::Result<(SendableRecordBatchStream, bool)> {
-    let frame = context.sql(&sql).await?;
+    let frame = session.sql(&sql).await?;
     let writes = matches!(frame.logical_plan(), LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
     let is_query = !writes && !frame.schema().fields().is_empty();
     Ok((frame.execute_stream().await?, is_query))

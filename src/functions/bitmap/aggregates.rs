@@ -3,39 +3,123 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::Int64Array;
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::simplify::SimplifyContext;
+use roaring::RoaringTreemap;
 
 use super::build::TO_BITMAP;
-use crate::functions::Aggregate;
-use crate::kernel::bitmap::IdSet;
-use crate::state::{Kind, Parameter, Sets, Signature};
+use super::{BITMAP_TYPE, write};
+use crate::functions::aggregate::{Aggregate, Bind};
+use crate::kernel::bitmap::{IdSet, SetExpression, encode};
+use crate::state::{Arguments, Fold, GroupState, Kind, Parameter, Sets, Signature};
 
-const KEYED: &[&[Parameter]] = &[&[
-    Parameter::new("ids", Kind::Ids),
+type Forms = &'static [&'static [Parameter]];
+
+const IDS: Parameter = Parameter::new("ids", Kind::Ids);
+const PLAIN: Forms = &[&[IDS]];
+const KEYED: Forms = &[&[
+    IDS,
     Parameter::new("key", Kind::Key),
     Parameter::new("listed key", Kind::ListedKey).repeated(usize::MAX),
 ]];
+const CALCULATED: Forms =
+    &[&[IDS, Parameter::new("key", Kind::Text), Parameter::constant("expression")]];
 
-pub static INTERSECT_COUNT: Aggregate = Aggregate {
-    simplify_first: Some(unwrap_to_bitmap),
-    ..Aggregate::counting(Signature { name: "intersect_count", forms: KEYED }, |arguments| {
-        let keys = arguments.values_of(Kind::ListedKey).cloned().collect();
-        Ok(Sets::boxed(arguments.function(), None, keys, |groups| {
-            let counts = groups.map(|slots| intersection(slots).count() as i64);
-            Ok(Arc::new(Int64Array::from_iter_values(counts)))
-        }))
+pub static INTERSECT_COUNT: Aggregate =
+    count("intersect_count", KEYED, |call| intersect(call, Output::Count));
+
+pub static OTHERS: [Aggregate; 11] = [
+    set("bitmap_union", PLAIN, |call| fold(call, None, Output::Set)),
+    set("bitmap_agg", PLAIN, |call| fold(call, None, Output::Set)),
+    count("bitmap_union_count", PLAIN, |call| fold(call, None, Output::Count)),
+    count("bitmap_union_int", PLAIN, |call| fold(call, None, Output::Count)),
+    count("orthogonal_bitmap_union_count", PLAIN, |call| fold(call, None, Output::Count)),
+    // These two tell the empty set that `to_bitmap` makes of NULL from NULL itself, so it must stay.
+    Aggregate {
+        simplify_first: None,
+        ..set("bitmap_intersect", PLAIN, |call| fold(call, Some(IdSet::intersect), Output::Set))
+    },
+    Aggregate::new(
+        Signature { name: "group_bitmap_xor", forms: PLAIN },
+        |_| BITMAP_TYPE,
+        |call| fold(call, Some(IdSet::toggle), Output::SetOrNull),
+    ),
+    set("orthogonal_bitmap_intersect", KEYED, |call| intersect(call, Output::Set)),
+    count("orthogonal_bitmap_intersect_count", KEYED, |call| intersect(call, Output::Count)),
+    set("orthogonal_bitmap_expr_calculate", CALCULATED, |call| calculate(call, Output::Set)),
+    count("orthogonal_bitmap_expr_calculate_count", CALCULATED, |call| {
+        calculate(call, Output::Count)
+    }),
+];
+
+const fn count(name: &'static str, forms: Forms, bind: Bind) -> Aggregate {
+    Aggregate {
+        simplify_first: Some(unwrap_to_bitmap),
+        ..Aggregate::counting(Signature { name, forms }, bind)
+    }
+}
+
+const fn set(name: &'static str, forms: Forms, bind: Bind) -> Aggregate {
+    Aggregate {
+        returns: |_| BITMAP_TYPE,
+        empty: |_| {
+            let mut bytes = Vec::new();
+            encode(&RoaringTreemap::new(), &mut bytes);
+            Ok(ScalarValue::LargeBinary(Some(bytes)))
+        },
+        ..count(name, forms, bind)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Output {
+    Count,
+    Set,
+    /// NULL for a group without rows.
+    SetOrNull,
+}
+
+fn fold(call: &Arguments, fold: Option<Fold>, output: Output) -> Result<Box<dyn GroupState>> {
+    Ok(state(call, fold, Vec::new(), output, |slots| slots[0].take()))
+}
+
+fn intersect(call: &Arguments, output: Output) -> Result<Box<dyn GroupState>> {
+    let keys = call.values_of(Kind::ListedKey).cloned().collect();
+    Ok(state(call, None, keys, output, |slots| {
+        slots.iter_mut().map(|slot| slot.take().unwrap_or_default()).reduce(|mut common, set| {
+            common.intersect(set);
+            common
+        })
+    }))
+}
+
+fn calculate(call: &Arguments, output: Output) -> Result<Box<dyn GroupState>> {
+    let expression = call.parse("expression", SetExpression::parse)?;
+    let keys = expression.keys().iter().map(ScalarValue::new_utf8view).collect();
+    Ok(state(call, None, keys, output, move |slots| {
+        Some(expression.evaluate(|key| slots[key].take().unwrap_or_default().into()).into())
+    }))
+}
+
+fn state(
+    call: &Arguments,
+    fold: Option<Fold>,
+    keys: Vec<ScalarValue>,
+    output: Output,
+    combine: impl Fn(&mut [Option<IdSet>]) -> Option<IdSet> + Clone + Send + Sync + 'static,
+) -> Box<dyn GroupState> {
+    Sets::boxed(call.function(), fold, keys, move |groups| {
+        let sets = groups.map(&combine);
+        match output {
+            Output::Count => {
+                let counts = sets.map(|set| set.map_or(0, IdSet::count) as i64);
+                Ok(Arc::new(Int64Array::from_iter_values(counts)))
+            }
+            Output::Set => write(sets.map(|set| Ok(Some(set.unwrap_or_default().into())))),
+            Output::SetOrNull => write(sets.map(|set| Ok(set.map(Into::into)))),
+        }
     })
-};
-
-fn intersection(slots: &mut [Option<IdSet>]) -> IdSet {
-    let sets = slots.iter_mut().map(|slot| slot.take().unwrap_or_default());
-    let common = sets.reduce(|mut common, set| {
-        common.intersect(set);
-        common
-    });
-    common.unwrap_or_default()
 }
 
 /// A union takes integers as they are, so it needs no bitmap for each row.

@@ -1,41 +1,68 @@
-//! Scalar functions that make a bitmap.
+//! Scalar functions that make a bitmap from other values.
 
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeBinaryBuilder};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, UInt64Type};
 use datafusion::common::Result;
 use roaring::RoaringTreemap;
 
+use super::{making, write};
 use crate::functions::scalar::{Call, Scalar};
-use crate::kernel::bitmap::{encode, encode_id};
-use crate::state::{Kind, Parameter, Signature, integer_ids};
+use crate::kernel::bitmap::{IdSet, decode, encode, encode_id, hash32, hash64};
+use crate::state::{Kind, Parameter, integer_ids};
 
-pub static TO_BITMAP: Scalar = Scalar {
-    signature: Signature { name: "to_bitmap", forms: &[&[Parameter::new("id", Kind::Id)]] },
-    returns: |_| DataType::LargeBinary,
-    invoke: to_bitmap,
-};
+const ID: &[&[Parameter]] = &[&[Parameter::new("id", Kind::Id)]];
+const TEXT: &[&[Parameter]] = &[&[Parameter::new("text", Kind::Text)]];
 
-fn to_bitmap(call: &Call) -> Result<ArrayRef> {
+pub static TO_BITMAP: Scalar = making("to_bitmap", ID, |call| to_bitmap(call, true));
+
+pub static OTHERS: [Scalar; 7] = [
+    making("to_bitmap_with_check", ID, |call| to_bitmap(call, false)),
+    making("bitmap_hash", TEXT, |call| hashed(call, hash32)),
+    making("bitmap_hash64", TEXT, |call| hashed(call, hash64)),
+    making("bitmap_empty", &[&[]], |_| write([Ok(Some(RoaringTreemap::new()))])),
+    making("bitmap_from_string", TEXT, from_string),
+    making("bitmap_from_array", &[&[Parameter::new("ids", Kind::List)]], from_array),
+    making("bitmap_from_base64", TEXT, from_base64),
+];
+
+fn to_bitmap(call: &Call, allow_negative: bool) -> Result<ArrayRef> {
     let column = call.column(0)?;
-    let integers = integer_ids(&column);
-    singletons(&column, |row| match &integers {
-        Some(ids) => Ok(ids[row]),
-        None => {
-            let text = column.as_string_view().value(row).trim();
-            let id = text.parse().or_else(|_| text.parse().map(i64::cast_unsigned));
-            id.map_err(|_| {
-                call.fail(format!("'{text}' is not a 64-bit integer; bitmap_hash64 takes any text"))
-            })
+    let (integers, signed) = (integer_ids(&column), column.data_type().is_signed_integer());
+    singletons(&column, |row| {
+        let id = match &integers {
+            Some(ids) if signed => i128::from(ids[row].cast_signed()),
+            Some(ids) => ids[row].into(),
+            None => {
+                let text = column.as_string_view().value(row).trim();
+                let fits = |id: &i128| (i64::MIN.into()..=u64::MAX.into()).contains(id);
+                text.parse().ok().filter(fits).ok_or_else(|| {
+                    call.fail(format!(
+                        "'{text}' is not a 64-bit integer; bitmap_hash64 takes any text"
+                    ))
+                })?
+            }
+        };
+        if id < 0 && !allow_negative {
+            Err(call.fail(format!("{id} is negative")))
+        } else {
+            Ok(id as u64)
         }
     })
 }
 
+fn hashed(call: &Call, hash: fn(&[u8]) -> u64) -> Result<ArrayRef> {
+    let texts = call.texts(0)?;
+    singletons(&texts, |row| Ok(hash(texts.value(row).as_bytes())))
+}
+
 /// For each row a set of one id, or the empty set where `column` is NULL.
 fn singletons(column: &dyn Array, id: impl Fn(usize) -> Result<u64>) -> Result<ArrayRef> {
-    let mut bitmaps = LargeBinaryBuilder::new();
-    let mut bytes = Vec::new();
+    let (mut bitmaps, mut bytes) = (LargeBinaryBuilder::new(), Vec::new());
     for row in 0..column.len() {
         bytes.clear();
         if column.is_valid(row) {
@@ -46,4 +73,39 @@ fn singletons(column: &dyn Array, id: impl Fn(usize) -> Result<u64>) -> Result<A
         bitmaps.append_value(&bytes);
     }
     Ok(Arc::new(bitmaps.finish()))
+}
+
+/// NULL if any id is.
+fn from_ids(ids: impl Iterator<Item = Option<u64>>) -> Option<RoaringTreemap> {
+    Some(IdSet::from(ids.collect::<Option<Vec<_>>>()?).into())
+}
+
+fn from_string(call: &Call) -> Result<ArrayRef> {
+    let parse = |text: &str| {
+        from_ids(
+            text.split(',')
+                .filter(|piece| !piece.is_empty())
+                .map(|piece| piece.trim().parse().ok()),
+        )
+    };
+    write(call.texts(0)?.iter().map(|text| Ok(text.and_then(parse))))
+}
+
+fn from_array(call: &Call) -> Result<ArrayRef> {
+    let lists = call.column(0)?;
+    let element = lists.as_list::<i32>().value_type();
+    if !element.is_integer() && !element.is_null() {
+        return Err(call.fail(format!("ids must be an array of integers, not of {element}")));
+    }
+    // The cast makes NULL of a negative id.
+    let lists = cast(&lists, &DataType::new_list(DataType::UInt64, true))?;
+    let parse = |ids: ArrayRef| from_ids(ids.as_primitive::<UInt64Type>().iter());
+    write(lists.as_list::<i32>().iter().map(|ids| Ok(ids.and_then(parse))))
+}
+
+fn from_base64(call: &Call) -> Result<ArrayRef> {
+    write(call.texts(0)?.iter().map(|text| {
+        let bytes = text.and_then(|text| BASE64_STANDARD.decode(text).ok());
+        bytes.map(|bytes| decode(&bytes).map(Into::into).map_err(|why| call.fail(why))).transpose()
+    }))
 }

@@ -127,6 +127,18 @@ impl IdSet {
         };
     }
 
+    /// Keeps the ids that exactly one of the two sets has.
+    pub fn toggle(&mut self, other: Self) {
+        let other = RoaringTreemap::from(other);
+        match &mut self.0 {
+            Form::Roaring(measured) => {
+                measured.bitmap ^= &other;
+                measured.grew(other.serialized_size());
+            }
+            Form::List(_) => *self = (RoaringTreemap::from(std::mem::take(self)) ^ other).into(),
+        }
+    }
+
     /// The number of members.
     pub fn count(self) -> u64 {
         match self.0 {

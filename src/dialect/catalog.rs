@@ -1,0 +1,224 @@
+//! Doris's databases and catalogs. A database is what DataFusion calls a schema.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::catalog::{CatalogProvider, MemorySchemaProvider, SchemaProvider};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::prelude::{DataFrame, SessionContext, ident, lit};
+use datafusion::sql::parser::CreateExternalTable;
+use datafusion::sql::planner::IdentNormalizer;
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ObjectNamePart, Value};
+
+use super::clauses::is_harmless;
+use crate::lake::store::{self, Location, is_store_option};
+use crate::lake::{AUTO_CREATE, Options};
+
+/// Doris's name for the session's own catalog.
+pub const HOME: &str = "internal";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listed {
+    Catalogs,
+    Databases,
+    Tables,
+}
+
+pub enum CatalogCommand {
+    CreateDatabase {
+        name: ObjectName,
+        if_not_exists: bool,
+        properties: Options,
+    },
+    DropDatabase {
+        name: ObjectName,
+        if_exists: bool,
+    },
+    Use(ObjectName),
+    Switch(Ident),
+    /// `parent` may have no parts.
+    Show {
+        listed: Listed,
+        parent: ObjectName,
+        pattern: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Database {
+    catalog: String,
+    name: String,
+}
+
+pub struct Catalogs {
+    context: SessionContext,
+    pub home: String,
+    /// A database's location and store options, for its tables.
+    properties: Mutex<HashMap<Database, Options>>,
+}
+
+impl Catalogs {
+    pub fn new(context: SessionContext) -> Self {
+        let home = context.copied_config().options().catalog.default_catalog.clone();
+        Self { context, home, properties: Mutex::default() }
+    }
+
+    pub async fn run(&self, command: CatalogCommand) -> Result<DataFrame> {
+        match command {
+            CatalogCommand::CreateDatabase { name, if_not_exists, properties } => {
+                let database = self.database(&name.0)?;
+                match self.schema(&database) {
+                    Ok(_) if if_not_exists => {}
+                    Ok(_) => return plan_err!("the database {} already exists", database.name),
+                    Err(_) => self.create(database, properties)?,
+                }
+            }
+            CatalogCommand::DropDatabase { name, if_exists } => {
+                let database = self.database(&name.0)?;
+                if !if_exists {
+                    self.schema(&database)?;
+                }
+                self.catalog(&database.catalog)?.deregister_schema(&database.name, true)?;
+                self.properties().remove(&database);
+            }
+            CatalogCommand::Use(name) => {
+                let database = self.database(&name.0)?;
+                self.schema(&database)?;
+                self.enter(database);
+            }
+            CatalogCommand::Switch(name) => {
+                let catalog = self.catalog_name(&name);
+                self.catalog(&catalog)?;
+                self.enter(Database { catalog, ..self.database(&[])? });
+            }
+            CatalogCommand::Show { listed, parent, pattern } => {
+                return self.show(listed, &parent.0, pattern);
+            }
+        }
+        Ok(DataFrame::new(self.context.state(), LogicalPlanBuilder::empty(false).build()?))
+    }
+
+    /// Gives a table what it leaves to its database: a location, and the options of the store.
+    pub fn complete(&self, table: &mut CreateExternalTable) -> Result<()> {
+        let Some((name, database)) = table.name.0.split_last() else { return Ok(()) };
+        let properties =
+            self.properties().get(&self.database(database)?).cloned().unwrap_or_default();
+        if table.locations.is_empty() {
+            let Some((folder, name)) = properties.get("location").zip(name.as_ident()) else {
+                return plan_err!("the table needs a LOCATION, since its database has none");
+            };
+            table.locations.push(format!("{}/{}/", folder.trim_end_matches('/'), normalize(name)));
+            if table.options.iter().all(|(key, _)| key != AUTO_CREATE) {
+                table.options.push((AUTO_CREATE.into(), Value::SingleQuotedString("true".into())));
+            }
+        }
+        let own =
+            table.options.iter().map(|(key, _)| (key.to_lowercase(), String::new())).collect();
+        let inherited = store::inherit(&properties, &own, &table.locations[0]);
+        table.options.extend(
+            inherited.into_iter().map(|(key, value)| (key, Value::SingleQuotedString(value))),
+        );
+        Ok(())
+    }
+
+    fn create(&self, database: Database, properties: Options) -> Result<()> {
+        for (key, value) in &properties {
+            match key.as_str() {
+                "catalog"
+                    if ["oss", "s3", "hive", "file"].contains(&value.to_lowercase().as_str()) => {}
+                "catalog" => {
+                    return plan_err!("the catalog '{value}' is not one of oss, s3, hive and file");
+                }
+                _ if key == "location" || is_store_option(key) || is_harmless(key) => {}
+                _ => return plan_err!("the database property {key} is not supported"),
+            }
+        }
+        if let Some(location) = properties.get("location") {
+            let (options, runtime) = (
+                store::inherit(&properties, &Options::new(), location),
+                self.context.runtime_env(),
+            );
+            // Its tables may bring the keys that are missing here.
+            if let Ok(location) = Location::open(location, &options, &runtime) {
+                location.share_store(&runtime)?;
+            }
+        }
+        self.catalog(&database.catalog)?
+            .register_schema(&database.name, Arc::new(MemorySchemaProvider::new()))?;
+        self.properties().insert(database, properties);
+        Ok(())
+    }
+
+    fn show(
+        &self,
+        listed: Listed,
+        parent: &[ObjectNamePart],
+        pattern: Option<String>,
+    ) -> Result<DataFrame> {
+        let (column, mut names) = match (listed, parent) {
+            (Listed::Catalogs, _) => {
+                let shown = |name: String| if name == self.home { HOME.into() } else { name };
+                ("catalog", self.context.catalog_names().into_iter().map(shown).collect())
+            }
+            (Listed::Databases, []) => {
+                ("database", self.catalog(&self.database(&[])?.catalog)?.schema_names())
+            }
+            (Listed::Databases, [ObjectNamePart::Identifier(name)]) => {
+                ("database", self.catalog(&self.catalog_name(name))?.schema_names())
+            }
+            (Listed::Databases, _) => return plan_err!("a catalog's name has one part"),
+            (Listed::Tables, _) => ("table", self.schema(&self.database(parent)?)?.table_names()),
+        };
+        names.sort();
+        let names: ArrayRef = Arc::new(StringArray::from(names));
+        let all = self.context.read_batch(RecordBatch::try_from_iter([(column, names)])?)?;
+        all.filter(ident(column).like(lit(pattern.as_deref().unwrap_or("%"))))
+    }
+
+    /// The database that 0 to 2 `parts` name, seen from the current one.
+    fn database(&self, parts: &[ObjectNamePart]) -> Result<Database> {
+        let config = self.context.copied_config();
+        let current = &config.options().catalog;
+        let (catalog, name) =
+            match parts.iter().filter_map(ObjectNamePart::as_ident).collect::<Vec<_>>()[..] {
+                [] => (current.default_catalog.clone(), current.default_schema.clone()),
+                [name] => (current.default_catalog.clone(), normalize(name)),
+                [catalog, name] => (self.catalog_name(catalog), normalize(name)),
+                _ => return plan_err!("a database is named as database or catalog.database"),
+            };
+        Ok(Database { catalog, name })
+    }
+
+    fn catalog_name(&self, name: &Ident) -> String {
+        if name.value.eq_ignore_ascii_case(HOME) { self.home.clone() } else { normalize(name) }
+    }
+
+    fn catalog(&self, name: &str) -> Result<Arc<dyn CatalogProvider>> {
+        self.context.catalog(name).ok_or_else(|| {
+            plan_datafusion_err!("there is no catalog {name}; SHOW CATALOGS lists them")
+        })
+    }
+
+    fn schema(&self, Database { catalog, name }: &Database) -> Result<Arc<dyn SchemaProvider>> {
+        self.catalog(catalog)?.schema(name).ok_or_else(|| {
+            plan_datafusion_err!("there is no database {name}; SHOW DATABASES lists them")
+        })
+    }
+
+    fn enter(&self, database: Database) {
+        let state = self.context.state_ref();
+        let mut state = state.write();
+        let current = &mut state.config_mut().options_mut().catalog;
+        (current.default_catalog, current.default_schema) = (database.catalog, database.name);
+    }
+
+    fn properties(&self) -> MutexGuard<'_, HashMap<Database, Options>> {
+        self.properties.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn normalize(name: &Ident) -> String {
+    IdentNormalizer::default().normalize(name.clone())
+}

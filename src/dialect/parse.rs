@@ -1,0 +1,147 @@
+//! Reads a statement of Doris or DLA. What DataFusion's parser knows is left to it.
+
+use datafusion::common::{Result, plan_err};
+use datafusion::sql::parser::{CreateExternalTable, DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{ObjectName, Value};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::catalog::{CatalogCommand, HOME, Listed};
+use super::clauses::{self, Key, Words};
+use crate::lake::Options;
+
+pub enum Command {
+    Catalog(CatalogCommand),
+    /// Its `locations` may be empty.
+    CreateExternalTable(CreateExternalTable),
+    CreateTable {
+        statement: Statement,
+        key: Option<Key>,
+    },
+    Other(Statement),
+}
+
+/// `home` is the catalog that Doris calls `internal`.
+pub fn parse(sql: &str, home: &str, recursion_limit: usize) -> Result<Command> {
+    let tokens = tokenize(without_leading_comments(sql), home)?;
+    let stock = |tokens: Vec<TokenWithSpan>| {
+        let parser = DFParserBuilder::new(tokens).with_recursion_limit(recursion_limit);
+        let mut statements = parser.build()?.parse_statements()?;
+        match statements.pop_front() {
+            Some(statement) if statements.is_empty() => Ok(statement),
+            _ => plan_err!("expected exactly one statement"),
+        }
+    };
+    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens.clone());
+    if let Some(command) = catalog_command(&mut parser)? {
+        while parser.consume_token(&Token::SemiColon) {}
+        parser.expect_token(&Token::EOF)?;
+        return Ok(Command::Catalog(command));
+    }
+    let _ = parser.words("CREATE OR REPLACE") || parser.words("CREATE");
+    let is_external = parser.index() > 0 && parser.words("EXTERNAL");
+    if parser.index() == 0 || !parser.words("TABLE") {
+        return Ok(Command::Other(stock(tokens)?));
+    }
+    parser.words("IF NOT EXISTS");
+    parser.parse_object_name(false)?;
+    let clauses = clauses::extract(parser, &tokens, is_external)?;
+    Ok(match stock(clauses.rest)? {
+        Statement::CreateExternalTable(mut table) => {
+            let text = |(key, value)| (key, Value::SingleQuotedString(value));
+            table.options.extend(clauses.options.into_iter().map(text));
+            table.locations.retain(|_| clauses.has_location);
+            // DataFusion's parser leaves the quotes on these names.
+            for name in &mut table.table_partition_cols {
+                *name = name.trim_matches(['`', '"']).into();
+            }
+            Command::CreateExternalTable(table)
+        }
+        statement => Command::CreateTable { statement, key: clauses.key },
+    })
+}
+
+/// `//` starts a comment only here. Inside a statement it could be meant as a division.
+fn without_leading_comments(sql: &str) -> &str {
+    let (mut rest, mut statement) = (sql.trim_start(), sql);
+    while rest.starts_with("//") || rest.starts_with("--") {
+        let after = rest.split_once('\n').map_or("", |(_, after)| after);
+        statement = if rest.starts_with("//") { after } else { statement };
+        rest = after.trim_start();
+    }
+    statement
+}
+
+fn tokenize(sql: &str, home: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
+    let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location()?;
+    for at in 0..tokens.len() {
+        let is_period =
+            |at: usize| tokens.get(at).is_some_and(|token| token.token == Token::Period);
+        let starts_full_name =
+            !is_period(at.wrapping_sub(1)) && is_period(at + 1) && is_period(at + 3);
+        if starts_full_name
+            && matches!(&tokens[at].token, Token::Word(word) if word.value.eq_ignore_ascii_case(HOME))
+        {
+            tokens[at].token = Token::make_word(home, Some('"'));
+        }
+    }
+    Ok(tokens)
+}
+
+fn catalog_command(parser: &mut Parser) -> Result<Option<CatalogCommand>> {
+    let name = |parser: &mut Parser| parser.parse_object_name(false);
+    Ok(Some(if parser.words("CREATE DATABASE") || parser.words("CREATE SCHEMA") {
+        let (if_not_exists, name) = (parser.words("IF NOT EXISTS"), name(parser)?);
+        CatalogCommand::CreateDatabase {
+            name,
+            if_not_exists,
+            properties: database_properties(parser)?,
+        }
+    } else if parser.words("DROP DATABASE") {
+        let command = CatalogCommand::DropDatabase {
+            if_exists: parser.words("IF EXISTS"),
+            name: name(parser)?,
+        };
+        let _ = parser.words("FORCE") || parser.words("CASCADE");
+        command
+    } else if parser.words("USE") {
+        CatalogCommand::Use(name(parser)?)
+    } else if parser.words("SWITCH") {
+        CatalogCommand::Switch(parser.parse_identifier()?)
+    } else if parser.words("SHOW CATALOGS") {
+        show(Listed::Catalogs, parser)?
+    } else if parser.words("SHOW DATABASES") || parser.words("SHOW SCHEMAS") {
+        show(Listed::Databases, parser)?
+    } else if parser.words("SHOW TABLES") {
+        show(Listed::Tables, parser)?
+    } else if parser.words("CREATE CATALOG") {
+        return plan_err!("CREATE CATALOG is not supported: export the database's table to a file");
+    } else {
+        return Ok(None);
+    }))
+}
+
+fn show(listed: Listed, parser: &mut Parser) -> Result<CatalogCommand> {
+    let has_parent = listed != Listed::Catalogs
+        && parser.parse_one_of_keywords(&[Keyword::FROM, Keyword::IN]).is_some();
+    let parent = if has_parent { parser.parse_object_name(false)? } else { ObjectName(Vec::new()) };
+    let pattern = parser.words("LIKE").then(|| parser.text()).transpose()?;
+    Ok(CatalogCommand::Show { listed, parent, pattern })
+}
+
+fn database_properties(parser: &mut Parser) -> Result<Options> {
+    let mut properties = Options::new();
+    loop {
+        if parser.words("WITH DBPROPERTIES") || parser.words("PROPERTIES") {
+            properties.extend(parser.properties()?);
+        } else if parser.words("LOCATION") {
+            properties.insert("location".into(), parser.text()?);
+        } else if parser.words("COMMENT") {
+            parser.text()?;
+        } else {
+            return Ok(properties);
+        }
+    }
+}

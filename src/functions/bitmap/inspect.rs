@@ -1,0 +1,106 @@
+//! Scalar functions that turn one bitmap into other values.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, LargeStringArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use roaring::RoaringTreemap;
+
+use super::{BITMAP, each_bitmap};
+use crate::functions::scalar::{Call, Scalar};
+use crate::functions::{list, list_type};
+use crate::kernel::bitmap::encode;
+use crate::state::{Kind, Parameter, Signature};
+
+/// A few bytes can stand for billions of ids.
+const MAX_LISTED: u64 = 100_000_000;
+
+pub static ALL: [Scalar; 7] = [
+    unary("bitmap_count", |_| DataType::Int64, count),
+    unary("bitmap_min", |_| DataType::Int64, |call| member(call, RoaringTreemap::min)),
+    unary("bitmap_max", |_| DataType::Int64, |call| member(call, RoaringTreemap::max)),
+    unary("bitmap_to_string", |_| DataType::LargeUtf8, to_string),
+    unary("bitmap_to_base64", |_| DataType::LargeUtf8, to_base64),
+    unary("bitmap_to_array", |_| list_type(DataType::Int64), to_array),
+    Scalar {
+        signature: Signature {
+            name: "bitmap_contains",
+            forms: &[&[BITMAP, Parameter::new("id", Kind::Integer)]],
+        },
+        returns: |_| DataType::Boolean,
+        invoke: contains,
+    },
+];
+
+const fn unary(
+    name: &'static str,
+    returns: fn(&[DataType]) -> DataType,
+    invoke: fn(&Call) -> Result<ArrayRef>,
+) -> Scalar {
+    Scalar { signature: Signature { name, forms: &[&[BITMAP]] }, returns, invoke }
+}
+
+fn count(call: &Call) -> Result<ArrayRef> {
+    let counts = each_bitmap(call, |set, _| Ok(Some(set.len() as i64)))?;
+    let counts = counts.map(|count| Ok(count?.unwrap_or(0))).collect::<Result<Vec<_>>>()?;
+    Ok(Arc::new(Int64Array::from(counts)))
+}
+
+fn member(call: &Call, pick: fn(&RoaringTreemap) -> Option<u64>) -> Result<ArrayRef> {
+    let members = each_bitmap(call, move |set, _| Ok(pick(set).map(u64::cast_signed)))?;
+    Ok(Arc::new(members.collect::<Result<Int64Array>>()?))
+}
+
+fn contains(call: &Call) -> Result<ArrayRef> {
+    let ids = call.integers(1)?;
+    let answers = each_bitmap(call, move |set, row| {
+        Ok(ids.is_valid(row).then(|| set.contains(ids.value(row) as u64)))
+    })?;
+    Ok(Arc::new(answers.collect::<Result<BooleanArray>>()?))
+}
+
+fn listed<'a>(call: &Call, set: &'a RoaringTreemap) -> Result<impl Iterator<Item = u64> + 'a> {
+    match set.len() {
+        0..=MAX_LISTED => Ok(set.iter()),
+        count => {
+            Err(call
+                .fail(format!("cannot list {count} ids; take up to {MAX_LISTED} with sub_bitmap")))
+        }
+    }
+}
+
+fn to_string(call: &Call) -> Result<ArrayRef> {
+    let texts = each_bitmap(call, |set, _| {
+        let mut text: String = listed(call, set)?.map(|id| format!("{id},")).collect();
+        text.pop();
+        Ok(Some(text))
+    })?;
+    Ok(Arc::new(texts.collect::<Result<LargeStringArray>>()?))
+}
+
+fn to_base64(call: &Call) -> Result<ArrayRef> {
+    let texts = each_bitmap(call, |set, _| {
+        let mut bytes = Vec::new();
+        encode(set, &mut bytes);
+        Ok(Some(BASE64_STANDARD.encode(bytes)))
+    })?;
+    Ok(Arc::new(texts.collect::<Result<LargeStringArray>>()?))
+}
+
+fn to_array(call: &Call) -> Result<ArrayRef> {
+    let mut ids = Vec::new();
+    let ends = each_bitmap(call, |set, _| {
+        ids.extend(listed(call, set)?.map(u64::cast_signed));
+        Ok(Some(ids.len()))
+    })?;
+    let (mut offsets, mut valid) = (vec![0], Vec::new());
+    for end in ends {
+        let end = end?;
+        offsets.push(end.unwrap_or(offsets[valid.len()]));
+        valid.push(end.is_some());
+    }
+    list(offsets, Arc::new(Int64Array::from(ids)), Some(valid.into()))
+}

@@ -1,0 +1,111 @@
+//! Functions over JSON text: datafusion-functions-json, and the JSON path functions of DLA and Doris.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, StringViewBuilder};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use jiter::Jiter;
+
+use super::text::{Cell, read_value};
+use crate::functions::scalar::{Call, Scalar};
+use crate::state::{Kind, Parameter, Signature};
+
+const FORMS: &[&[Parameter]] =
+    &[&[Parameter::new("json", Kind::Text), Parameter::new("path", Kind::Text)]];
+
+static SCALARS: [Scalar; 2] = [
+    Scalar {
+        signature: Signature { name: "json_extract_scalar", forms: FORMS },
+        returns: |_| DataType::Utf8View,
+        invoke: |call| extract(call, false),
+    },
+    Scalar {
+        signature: Signature { name: "get_json_string", forms: FORMS },
+        returns: |_| DataType::Utf8View,
+        invoke: |call| extract(call, true),
+    },
+];
+
+pub fn register(state: &mut SessionState) -> Result<()> {
+    let own = state.scalar_functions().clone();
+    datafusion_functions_json::register_all(state)?;
+    for function in &SCALARS {
+        state.register_udf(function.udf())?;
+    }
+    // The host's functions keep their names.
+    for (name, function) in own {
+        if !Arc::ptr_eq(&state.udf(&name)?, &function) {
+            state.register_udf(function)?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Debug)]
+enum Step<'a> {
+    Key(&'a str),
+    Index(usize),
+}
+
+fn extract(call: &Call, keeps_nested: bool) -> Result<ArrayRef> {
+    let (documents, paths) = (call.texts(0)?, call.texts(1)?);
+    let (mut values, mut parsed) = (StringViewBuilder::with_capacity(call.rows), ("$", Vec::new()));
+    for (document, path) in documents.iter().zip(&paths) {
+        if let Some(path) = path.filter(|&path| path != parsed.0) {
+            let refuse = || call.fail(format!(r#"'{path}' is not a path like $.a[0]."b c""#));
+            parsed = (path, parse_path(path).ok_or_else(refuse)?);
+        }
+        let value = path.and(document).and_then(|document| find(document, &parsed.1));
+        let value = value.filter(|value| keeps_nested || !matches!(value, Cell::Nested(_)));
+        values.append_option(value.as_ref().and_then(Cell::text));
+    }
+    Ok(Arc::new(values.finish()))
+}
+
+fn parse_path(path: &str) -> Option<Vec<Step<'_>>> {
+    let (mut rest, mut steps) = (path.strip_prefix('$')?, Vec::new());
+    while !rest.is_empty() {
+        let between = |open: &str, close: &str| rest.strip_prefix(open)?.split_once(close);
+        let quoted = [(".\"", "\""), ("[\"", "\"]"), ("['", "']")]
+            .into_iter()
+            .find_map(|(open, close)| between(open, close));
+        let step;
+        (step, rest) = if let Some((key, rest)) = quoted {
+            (Step::Key(key), rest)
+        } else if let Some((index, rest)) = between("[", "]") {
+            (Step::Index(index.parse().ok()?), rest)
+        } else {
+            let rest = rest.strip_prefix('.')?;
+            let (key, rest) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
+            (Step::Key(Some(key).filter(|key| !matches!(*key, "" | "*"))?), rest)
+        };
+        steps.push(step);
+    }
+    Some(steps)
+}
+
+fn find<'a>(document: &'a str, path: &[Step]) -> Option<Cell<'a>> {
+    let mut json = Jiter::new(document.as_bytes());
+    for step in path {
+        match *step {
+            Step::Key(wanted) => {
+                let mut found = json.next_object().ok()?? == wanted;
+                while !found {
+                    json.next_skip().ok()?;
+                    found = json.next_key().ok()?? == wanted;
+                }
+            }
+            Step::Index(index) => {
+                json.next_array().ok()??;
+                for _ in 0..index {
+                    json.next_skip().ok()?;
+                    json.array_step().ok()??;
+                }
+            }
+        }
+    }
+    let peek = json.peek().ok()?;
+    read_value(document, &mut json, peek).ok()
+}

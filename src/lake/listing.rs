@@ -1,0 +1,99 @@
+//! The data files of a location, as Hive, Spark and Flink leave them.
+
+use datafusion::common::{Result, exec_datafusion_err, plan_err};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+
+use super::format::FormatKind;
+use super::store::Location;
+
+/// Endings of files that are still being written, or that stand for a folder.
+const UNFINISHED: [&str; 5] = [".tmp", "._COPYING_", ".inprogress", ".crc", "_$folder$"];
+
+/// A data file, and the folders between the location and it.
+#[derive(Clone, Debug)]
+pub struct DataFile {
+    pub object: ObjectMeta,
+    pub folders: Vec<String>,
+}
+
+/// The files at `location` in the order of their paths; `None` if there is nothing at all.
+///
+/// A listing is never cached: files that landed since the last query count.
+pub async fn list(location: &Location, runtime: &RuntimeEnv) -> Result<Option<Vec<DataFile>>> {
+    let (url, store) = (&location.url, runtime.object_store(&location.url)?);
+    let unreadable = |error| exec_datafusion_err!("cannot read {}: {error}", location.name);
+    if !url.is_collection() {
+        match store.head(url.prefix()).await {
+            Ok(object) if object.size == 0 => return Ok(Some(Vec::new())),
+            Ok(object) => return Ok(Some(vec![DataFile { object, folders: Vec::new() }])),
+            Err(object_store::Error::NotFound { .. }) if url.scheme().starts_with("http") => {
+                return Ok(None);
+            }
+            // A folder may be named without its slash.
+            Err(object_store::Error::NotFound { .. }) => {}
+            Err(error) => return Err(unreadable(error)),
+        }
+    }
+    let mut objects: Vec<_> =
+        store.list(Some(url.prefix())).try_collect().await.map_err(unreadable)?;
+    let one_level = url.get_glob().as_ref().is_some_and(|glob| !glob.as_str().contains('/'));
+    objects.retain(|object| url.contains(&object.location, one_level));
+    let is_local_folder = || url.get_url().to_file_path().is_ok_and(|path| path.is_dir());
+    if objects.is_empty() && !(url.is_folder() && url.get_glob().is_none() && is_local_folder()) {
+        return Ok(None);
+    }
+    objects.sort_by(|a, b| a.location.cmp(&b.location));
+
+    let mut files = Vec::new();
+    for object in objects {
+        let mut parts: Vec<_> = url.strip_prefix(&object.location).into_iter().flatten().collect();
+        if let Some(format) = parts.iter().find_map(|part| table_format(part)) {
+            return plan_err!(
+                "{} holds a {format} table, whose files include deleted rows: it cannot be read as a folder",
+                location.name
+            );
+        }
+        if object.size > 0 && !parts.iter().any(|part| is_hidden(part)) {
+            parts.pop();
+            let folders = parts.into_iter().map(String::from).collect();
+            files.push(DataFile { object, folders });
+        }
+    }
+    Ok(Some(files))
+}
+
+/// Leaves out notes and the files of other formats, where there are files of this one.
+pub fn keep_format(files: &mut Vec<DataFile>, kind: FormatKind) {
+    let kind_of = |file: &DataFile| FormatKind::of_name(&file.object.location);
+    let is_own =
+        |other: FormatKind| other == kind || (other, kind) == (FormatKind::Csv, FormatKind::Hive);
+    if files.iter().any(|file| kind_of(file).is_some_and(is_own)) {
+        files.retain(|file| kind_of(file).is_none_or(is_own));
+    }
+}
+
+fn is_hidden(name: &str) -> bool {
+    name.starts_with('.')
+        || (name.starts_with('_') && !name.contains('='))
+        || UNFINISHED.iter().any(|ending| name.ends_with(ending))
+        || matches!(
+            name.to_lowercase().as_str(),
+            "readme" | "readme.md" | "readme.txt" | "thumbs.db" | "desktop.ini"
+        )
+}
+
+fn table_format(name: &str) -> Option<&'static str> {
+    match name {
+        "_delta_log" => Some("Delta Lake"),
+        ".hoodie" => Some("Hudi"),
+        _ => name.ends_with(".metadata.json").then_some("Iceberg"),
+    }
+}
+
+/// A file's path as a message shows it.
+pub fn shown(path: &Path, is_local: bool) -> String {
+    format!("{}{path}", if is_local && cfg!(unix) { "/" } else { "" })
+}

@@ -1,0 +1,45 @@
+//! Files in object stores and local folders, as tables.
+
+mod any_case;
+mod factory;
+mod format;
+mod json_functions;
+mod listing;
+mod partition;
+pub mod store;
+mod table;
+mod text;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+
+pub use factory::{AUTO_CREATE, open_path};
+pub use partition::refuse_null;
+
+/// The options of a table, a database or a store, with names in lower case.
+pub type Options = BTreeMap<String, String>;
+
+/// What a user should know about the types that were inferred for `table`.
+pub fn remarks(table: &dyn TableProvider) -> &[String] {
+    let format = table.downcast_ref::<table::LakeTable>().map(|table| &table.format);
+    format
+        .and_then(|format| format.downcast_ref::<text::TextFormat>())
+        .map_or(&[], |text| &text.remarks)
+}
+
+/// Adds the stores, the table formats and the JSON functions.
+pub fn install(mut state: SessionState) -> Result<SessionStateBuilder> {
+    json_functions::register(&mut state)?;
+    let host = state.runtime_env().as_ref().clone();
+    let object_store_registry = Arc::new(store::LazyStores(host.object_store_registry.clone()));
+    let runtime = Arc::new(RuntimeEnv { object_store_registry, ..host });
+    let builder = SessionStateBuilder::from(state).with_runtime_env(runtime);
+    Ok(format::FormatKind::NAMED.into_iter().fold(builder, |builder, (name, kind)| {
+        builder.with_table_factory(name.into(), Arc::new(factory::Factory(kind)))
+    }))
+}

@@ -1,0 +1,192 @@
+//! Makes the store for a URL.
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::common::{Result, plan_err};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::http::HttpBuilder;
+use object_store::{ClientOptions, ObjectStore, RetryConfig};
+use url::{Host, Position, Url};
+
+use super::reply::BriefErrors;
+use super::settings::{AZURE, GOOGLE, OSS, S3};
+use super::{parse_url, url_has_secret};
+use crate::lake::Options;
+
+const S3_CREDENTIALS: &[&str] = &["access_key_id", "secret_access_key", "web_identity_token_file"];
+
+pub fn store(url: &Url, options: &Options) -> Result<Arc<dyn ObjectStore>> {
+    let (scheme, bucket) = (url.scheme(), url.host_str().unwrap_or_default());
+    let root = &url[..Position::BeforePath];
+    if S3.serves(scheme) {
+        let mut settings = S3.settings(options, S3.environment(), parses::<AmazonS3ConfigKey>)?;
+        S3.require_credentials(&mut settings, bucket, (S3_CREDENTIALS, &S3_CREDENTIALS[..2]))?;
+        s3(bucket, settings)
+    } else if OSS.serves(scheme) {
+        s3(bucket, oss_settings(bucket, options)?)
+    } else if GOOGLE.serves(scheme) {
+        let mut settings =
+            GOOGLE.settings(options, GOOGLE.environment(), parses::<GoogleConfigKey>)?;
+        let keys = ["service_account", "service_account_key", "application_credentials"];
+        GOOGLE.require_credentials(&mut settings, bucket, (&keys, &keys[..1]))?;
+        let builder = GoogleCloudStorageBuilder::new().with_url(root).with_retry(retry());
+        Ok(Arc::new(apply(builder, settings, GoogleCloudStorageBuilder::with_config)?.build()?))
+    } else if AZURE.serves(scheme) {
+        let mut settings =
+            AZURE.settings(options, AZURE.environment(), parses::<AzureConfigKey>)?;
+        let keys = ["account_key", "access_key", "sas_key", "sas_token", "bearer_token"];
+        AZURE.require_credentials(&mut settings, bucket, (&keys, &["storage_account_key"]))?;
+        let builder = MicrosoftAzureBuilder::new().with_url(root).with_retry(retry());
+        Ok(Arc::new(apply(builder, settings, MicrosoftAzureBuilder::with_config)?.build()?))
+    } else if let Some(key) = options.keys().next() {
+        plan_err!("{key} is not an option of {scheme}://")
+    } else if matches!(scheme, "http" | "https") {
+        let client = ClientOptions::new().with_allow_http(scheme == "http");
+        let builder = HttpBuilder::new().with_url(root).with_client_options(client);
+        Ok(Arc::new(builder.with_retry(retry()).build()?))
+    } else {
+        plan_err!("{scheme}:// is not one of s3, oss, gs, az, https, http and file")
+    }
+}
+
+fn s3(bucket: &str, settings: Options) -> Result<Arc<dyn ObjectStore>> {
+    let is_plain =
+        |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let regions = ["region", "default_region"].into_iter().filter_map(|name| settings.get(name));
+    if bucket.is_empty() || !regions.chain([&bucket.to_owned()]).all(is_plain) {
+        return plan_err!("a bucket or a region is named with letters, digits, '-', '_' and '.'");
+    }
+    let mut settings = settings;
+    if let Some(endpoint) = settings.get("endpoint") {
+        let endpoint = endpoint_url(endpoint)?;
+        if endpoint.scheme() == "http" && !settings.contains_key("allow_http") {
+            return plan_err!(
+                "{endpoint} is not encrypted: use https, or set 'aws.allow_http' to true"
+            );
+        }
+        settings.insert("endpoint".into(), endpoint.as_str().trim_end_matches('/').into());
+    }
+    let builder = AmazonS3Builder::new().with_retry(retry()).with_http_connector(BriefErrors);
+    let builder = apply(builder, settings, AmazonS3Builder::with_config)?;
+    Ok(Arc::new(builder.with_bucket_name(bucket).build()?))
+}
+
+/// OSS speaks S3's protocol, but only with the bucket in the host name, and without conditional PUT.
+fn oss_settings(bucket: &str, options: &Options) -> Result<Options> {
+    // Keys for Amazon go nowhere else, unless the same environment says where.
+    let mut environment = OSS.environment();
+    if environment.is_empty() && S3.environment().contains_key("endpoint") {
+        environment = S3.environment();
+    }
+    let mut settings = OSS.settings(options, environment, parses::<AmazonS3ConfigKey>)?;
+    if settings.contains_key("instance_role") {
+        return plan_err!("OSS has no instance role here: give the role's STS keys and token");
+    }
+    let usual = ["access_key_id", "access_key_secret"];
+    OSS.require_credentials(&mut settings, bucket, (&S3_CREDENTIALS[..2], &usual))?;
+    let region =
+        settings.remove("region").map(|region| region.trim_start_matches("oss-").to_owned());
+    let (endpoint, virtual_hosted) =
+        oss_endpoint(bucket, settings.get("endpoint"), region.as_ref())?;
+    settings.extend(region.map(|region| ("region".into(), region)));
+    settings.insert("endpoint".into(), endpoint);
+    settings.insert("conditional_put".into(), "disabled".into());
+    settings.entry("virtual_hosted_style_request".into()).or_insert(virtual_hosted.to_string());
+    Ok(settings)
+}
+
+/// The endpoint, and whether it stands for the bucket.
+fn oss_endpoint(
+    bucket: &str,
+    given: Option<&String>,
+    region: Option<&String>,
+) -> Result<(String, bool)> {
+    let url = match (given, region) {
+        (Some(given), _) => endpoint_url(given)?,
+        (None, Some(region)) => endpoint_url(&format!("s3.oss-{region}.aliyuncs.com"))?,
+        (None, None) => {
+            return plan_err!(
+                "oss://{bucket} needs a region or an endpoint: set OSS_REGION or OSS_ENDPOINT, or \
+                 the option 'aws.region' or 'aws.oss.endpoint'"
+            );
+        }
+    };
+    let is_shared = |host: &str| host.starts_with("oss-") || host.starts_with("s3.oss-");
+    Ok(match url.host() {
+        Some(Host::Domain(host))
+            if host.ends_with(".aliyuncs.com")
+                && is_shared(host)
+                && !host.starts_with(&format!("{bucket}.")) =>
+        {
+            (format!("{}://{bucket}.{}", url.scheme(), &url[Position::BeforeHost..]), true)
+        }
+        Some(Host::Domain(host)) if host.contains('.') => (url.into(), true),
+        // An address or a bare name cannot hold a bucket: this is a stand-in for OSS.
+        _ => (url.into(), false),
+    })
+}
+
+fn endpoint_url(text: &str) -> Result<Url> {
+    let text = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
+    let url = parse_url(&text)?;
+    let is_valid =
+        matches!(url.scheme(), "http" | "https") && url.as_str().parse::<http::Uri>().is_ok();
+    if !is_valid || url_has_secret(&text) {
+        return plan_err!("an endpoint is an http or https URL without a password or a query");
+    }
+    Ok(url)
+}
+
+/// Rides out a hiccup, but reports a server that is gone within seconds.
+fn retry() -> RetryConfig {
+    RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() }
+}
+
+fn parses<Key: FromStr>(name: &str) -> bool {
+    name.parse::<Key>().is_ok() || format!("azure_{name}").parse::<Key>().is_ok()
+}
+
+fn apply<Builder, Key: FromStr<Err = object_store::Error>>(
+    builder: Builder,
+    settings: Options,
+    set: fn(Builder, Key, String) -> Builder,
+) -> Result<Builder> {
+    settings.into_iter().try_fold(builder, |builder, (name, value)| {
+        let key = name.parse().or_else(|_| format!("azure_{name}").parse())?;
+        Ok(set(builder, key, value))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn oss_requests_name_the_bucket_in_the_host() {
+        let region = "cn-hangzhou".to_owned();
+        let endpoint = |given: Option<&str>| {
+            oss_endpoint("logs", given.map(Into::into).as_ref(), Some(&region))
+        };
+        for (given, expected, virtual_hosted) in [
+            (None, "https://logs.s3.oss-cn-hangzhou.aliyuncs.com/", true),
+            (
+                Some("oss-cn-beijing.aliyuncs.com"),
+                "https://logs.oss-cn-beijing.aliyuncs.com/",
+                true,
+            ),
+            (
+                Some("https://logs.oss-cn-beijing.aliyuncs.com"),
+                "https://logs.oss-cn-beijing.aliyuncs.com/",
+                true,
+            ),
+            (Some("https://files.example.com"), "https://files.example.com/", true),
+            (Some("http://127.0.0.1:9000"), "http://127.0.0.1:9000/", false),
+        ] {
+            assert_eq!(endpoint(given).unwrap(), (expected.into(), virtual_hosted));
+        }
+    }
+}

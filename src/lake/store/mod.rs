@@ -1,0 +1,114 @@
+//! Object stores, created on first use.
+
+mod build;
+mod reply;
+mod settings;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::object_store::ObjectStoreRegistry;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use object_store::ObjectStore;
+use url::{Position, Url};
+
+use super::Options;
+pub use settings::{inherit, is_secret, is_store_option};
+
+/// A host's registry, plus a store from the environment for any bucket that it does not know.
+#[derive(Debug)]
+pub struct LazyStores(pub Arc<dyn ObjectStoreRegistry>);
+
+impl ObjectStoreRegistry for LazyStores {
+    fn register_store(
+        &self,
+        url: &Url,
+        store: Arc<dyn ObjectStore>,
+    ) -> Option<Arc<dyn ObjectStore>> {
+        self.0.register_store(url, store)
+    }
+
+    fn deregister_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        self.0.deregister_store(url)
+    }
+
+    fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        self.0.get_store(url).or_else(|_| {
+            let store = build::store(url, &Options::new())?;
+            self.0.register_store(url, store.clone());
+            Ok(store)
+        })
+    }
+}
+
+/// A file, a folder or a pattern, and the store that holds it.
+#[derive(Clone, Debug)]
+pub struct Location {
+    /// As the user wrote it.
+    pub name: String,
+    /// DataFusion finds stores by scheme and bucket. So that two tables in one bucket can have
+    /// different keys, a location with options of its own has a scheme of its own here.
+    pub url: ListingTableUrl,
+}
+
+impl Location {
+    pub fn open(name: &str, options: &Options, runtime: &RuntimeEnv) -> Result<Self> {
+        let mut url = parse(name)?;
+        if !options.is_empty() {
+            static SALT: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+            let store = build::store(url.get_url(), options)?;
+            let rest = &url.get_url()[Position::AfterScheme..];
+            let alias = format!("{}+{:x}{rest}", url.scheme(), SALT.hash_one(options));
+            url = ListingTableUrl::try_new(parse_url(&alias)?, url.get_glob().clone())?;
+            runtime.register_object_store(url.get_url(), store);
+        }
+        runtime.object_store(&url)?;
+        Ok(Self { name: name.into(), url })
+    }
+
+    /// Lets plain URLs in this bucket use these options, unless they already have a store.
+    pub fn share_store(&self, runtime: &RuntimeEnv) -> Result<()> {
+        let plain = parse(&self.name)?;
+        if runtime.object_store(&plain).is_err() {
+            runtime.register_object_store(plain.get_url(), runtime.object_store(&self.url)?);
+        }
+        Ok(())
+    }
+}
+
+/// Whether `text` is a URL with a password or a query, which may be a signature.
+pub fn url_has_secret(text: &str) -> bool {
+    text.contains("://")
+        && Url::parse(text).is_ok_and(|url| url.password().is_some() || url.query().is_some())
+}
+
+fn parse(name: &str) -> Result<ListingTableUrl> {
+    if url_has_secret(name) {
+        return plan_err!("a location cannot hold a password or a query: give keys as options");
+    }
+    if name.trim().is_empty() {
+        return plan_err!("the location is empty");
+    }
+    if name.contains("://") {
+        let folder_end = name.find('*').and_then(|star| name[..star].rfind('/'));
+        // `#` is ordinary in a key.
+        let url =
+            |text: &str| ListingTableUrl::try_new(parse_url(&text.replace('#', "%23"))?, None);
+        return match folder_end {
+            Some(end) => url(&name[..=end])?.with_glob(&name[end + 1..]),
+            None => url(name),
+        };
+    }
+    // A name like `export [1].csv` is no pattern if it exists.
+    let existing = std::fs::canonicalize(name).ok().and_then(|path| match path.is_dir() {
+        true => Url::from_directory_path(path).ok(),
+        false => Url::from_file_path(path).ok(),
+    });
+    existing.map_or_else(|| ListingTableUrl::parse(name), |url| ListingTableUrl::try_new(url, None))
+}
+
+fn parse_url(text: &str) -> Result<Url> {
+    Url::parse(text).map_err(|error| plan_datafusion_err!("a URL is malformed: {error}"))
+}

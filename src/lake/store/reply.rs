@@ -1,0 +1,35 @@
+//! Shortens S3's refusals. Their bodies quote the request, with its key id and session token.
+
+use async_trait::async_trait;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+};
+
+#[derive(Debug)]
+pub struct BriefErrors;
+
+impl HttpConnector for BriefErrors {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(Client(ReqwestConnector::default().connect(options)?)))
+    }
+}
+
+#[derive(Debug)]
+struct Client(HttpClient);
+
+#[async_trait]
+impl HttpService for Client {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let response = self.0.execute(request).await?;
+        if !response.status().is_client_error() {
+            return Ok(response);
+        }
+        let (head, body) = response.into_parts();
+        let body = body.bytes().await?;
+        let body = String::from_utf8_lossy(&body);
+        let element = |name| Some(body.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+        let brief: Vec<_> = ["Code", "Message"].into_iter().filter_map(element).collect();
+        Ok(HttpResponse::from_parts(head, brief.join(": ").into()))
+    }
+}

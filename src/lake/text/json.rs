@@ -1,0 +1,146 @@
+//! JSON objects: one on each line, spread over lines, or in one array.
+
+use std::borrow::Cow;
+
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+
+use super::cell::{Block, Cell, Columns, Fault, Splitter, excerpt};
+
+#[derive(Default)]
+pub struct Json {
+    in_array: bool,
+}
+
+/// Why a value could not be read.
+#[derive(Debug)]
+pub enum Stop {
+    CutShort,
+    Wrong(String),
+}
+
+impl From<JiterError> for Stop {
+    fn from(error: JiterError) -> Self {
+        use JsonErrorType::*;
+        match error.error_type {
+            JiterErrorType::JsonError(
+                EofWhileParsingList
+                | EofWhileParsingObject
+                | EofWhileParsingString
+                | EofWhileParsingValue,
+            ) => Self::CutShort,
+            wrong => Self::Wrong(format!("this is not valid JSON: {wrong}")),
+        }
+    }
+}
+
+impl Stop {
+    pub fn problem(self) -> String {
+        match self {
+            Self::CutShort => "the JSON is cut short".into(),
+            Self::Wrong(problem) => problem,
+        }
+    }
+}
+
+impl Splitter for Json {
+    fn split<'a>(
+        &'a mut self,
+        text: &'a str,
+        last: bool,
+        columns: &mut Columns,
+    ) -> Result<Block<'a>, Fault> {
+        let mut block = Block::new(columns.kept());
+        while let Some(&byte) = text.as_bytes().get(block.consumed) {
+            let start = block.consumed;
+            block.consumed += match (byte, self.in_array) {
+                (b' ' | b'\t' | b'\r' | b'\n', _) | (b',', true) => 1,
+                (b'[', false) | (b']', true) => {
+                    self.in_array ^= true;
+                    1
+                }
+                _ => match read_object(&text[start..], &mut block, columns) {
+                    Ok(length) => {
+                        block.end_row(start);
+                        length
+                    }
+                    Err(Stop::CutShort) if !last => {
+                        block
+                            .columns
+                            .iter_mut()
+                            .for_each(|cells| cells.truncate(block.starts.len()));
+                        return Ok(block);
+                    }
+                    Err(stop) => return Err(Fault::new(start, stop.problem())),
+                },
+            };
+        }
+        if last && self.in_array {
+            return Err(Fault::new(text.trim_end().len(), Stop::CutShort.problem()));
+        }
+        Ok(block)
+    }
+}
+
+/// Adds the members of the object at the start of `text` to the next row. Gives the object's length.
+pub fn read_object<'a>(
+    text: &'a str,
+    block: &mut Block<'a>,
+    columns: &mut Columns,
+) -> Result<usize, Stop> {
+    if !text.starts_with('{') {
+        let line = text.lines().next().unwrap_or_default();
+        return Err(Stop::Wrong(format!("'{}' is not a JSON object", excerpt(line))));
+    }
+    let (mut json, row) = (reader(text), block.starts.len());
+    let mut key = json.next_object()?;
+    while let Some(name) = key {
+        match columns.slot(name).map_err(Stop::Wrong)? {
+            Some(slot) => {
+                if slot == block.columns.len() {
+                    block.columns.push(vec![Cell::Null; row]);
+                }
+                if block.columns[slot].len() > row {
+                    return Err(Stop::Wrong(format!(
+                        "the key '{name}' occurs twice, letter case aside"
+                    )));
+                }
+                let peek = json.peek()?;
+                block.columns[slot].push(read_value(text, &mut json, peek)?);
+            }
+            None => json.next_skip()?,
+        }
+        key = json.next_key()?;
+    }
+    Ok(json.current_index())
+}
+
+/// Appends the elements of the array `text`.
+pub fn read_array<'a>(text: &'a str, elements: &mut Vec<Cell<'a>>) -> Result<(), Stop> {
+    let mut json = reader(text);
+    let mut next = json.next_array()?;
+    while let Some(peek) = next {
+        elements.push(read_value(text, &mut json, peek)?);
+        next = json.array_step()?;
+    }
+    Ok(())
+}
+
+/// Python writes NaN into JSON.
+fn reader(text: &str) -> Jiter<'_> {
+    Jiter::new(text.as_bytes()).with_allow_inf_nan()
+}
+
+pub fn read_value<'a>(text: &'a str, json: &mut Jiter, peek: Peek) -> Result<Cell<'a>, JiterError> {
+    let start = json.current_index();
+    json.known_skip(peek)?;
+    let source = &text[start..json.current_index()];
+    Ok(match peek {
+        Peek::Null => Cell::Null,
+        Peek::Array | Peek::Object => Cell::Nested(source),
+        Peek::String if source.contains('\\') => {
+            Cell::Quoted(Cow::Owned(reader(source).next_str()?.into()))
+        }
+        Peek::String => Cell::Quoted(Cow::Borrowed(&source[1..source.len() - 1])),
+        _ => Cell::Bare(source),
+    })
+}

@@ -1,0 +1,196 @@
+//! CSV, JSON and Hive text.
+//!
+//! ```text
+//! bytes --input--> text --splitter--> cells of each column --convert--> arrays
+//!                                                          --guess----> types
+//! ```
+//!
+//! Only the splitter differs between the formats.
+
+mod cell;
+mod convert;
+mod csv;
+mod guess;
+mod hive;
+mod input;
+mod json;
+mod moment;
+mod options;
+mod sniff;
+mod source;
+mod write;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::compute::can_cast_types;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::{Result, Statistics, plan_err};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSinkConfig, FileSource};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::physical_expr::LexRequirement;
+use datafusion::physical_plan::ExecutionPlan;
+use object_store::{ObjectMeta, ObjectStore};
+
+use super::format::FormatKind;
+pub use cell::Cell;
+use cell::{Columns, Splitter};
+pub use convert::{Spelling, convert};
+pub use guess::Guess;
+use input::Input;
+pub use json::read_value;
+pub use options::{TextOptions, flag};
+
+/// How much text is read to infer a table's types.
+const STUDIED_BYTES: usize = 32 << 20;
+const STUDIED_FILES: usize = 64;
+
+#[derive(Debug)]
+pub struct TextFormat {
+    options: Arc<TextOptions>,
+    /// What a user should know about the inferred types.
+    pub remarks: Vec<String>,
+}
+
+fn splitter(options: &Arc<TextOptions>) -> Box<dyn Splitter> {
+    match options.kind {
+        FormatKind::Csv => Box::new(csv::Csv::new(options.clone())),
+        FormatKind::Json => Box::new(json::Json::default()),
+        _ => Box::new(hive::Hive::new(options.clone())),
+    }
+}
+
+impl TextFormat {
+    pub fn new(options: TextOptions) -> Self {
+        Self { options: Arc::new(options), remarks: Vec::new() }
+    }
+
+    /// Infers the columns, and gives a format that knows in which order their dates are written.
+    pub async fn study(
+        &self,
+        store: &Arc<dyn ObjectStore>,
+        objects: &[ObjectMeta],
+        is_local: bool,
+    ) -> Result<(Self, SchemaRef)> {
+        if self.options.kind == FormatKind::Hive {
+            return plan_err!("Hive text does not name its columns: declare them");
+        }
+        let (mut columns, mut guesses) = (Columns::discovering(), Vec::<Guess>::new());
+        // Files from the whole range, up to the last, which tends to be the newest.
+        let count = objects.len().min(STUDIED_FILES);
+        let mut budget = STUDIED_BYTES;
+        for index in 0..count {
+            let object = &objects[index * (objects.len() - 1) / (count - 1).max(1)];
+            let mut input = Input::open(store, object, None, &self.options, is_local).await?;
+            let (mut splitter, share, mut read) =
+                (splitter(&self.options), budget / (count - index), 0);
+            while read < share && input.fill().await? {
+                let block = splitter.split(input.text(), input.at_end(), &mut columns);
+                let block = block.map_err(|fault| input.error(fault.at, &fault.problem))?;
+                guesses.resize_with(block.columns.len().max(guesses.len()), Guess::default);
+                for (guess, cells) in guesses.iter_mut().zip(&block.columns) {
+                    guess.observe(cells, &self.options.spelling(&block));
+                }
+                let consumed = block.consumed;
+                read += consumed;
+                input.consume(consumed);
+            }
+            budget = budget.saturating_sub(read);
+        }
+        let mut options = self.options.as_ref().clone();
+        options.date_order = options.date_order.or(Guess::date_order(&guesses));
+        let remarks = guesses
+            .iter()
+            .zip(&columns.names)
+            .filter_map(|(guess, name)| guess.remark(name))
+            .collect();
+        Ok((
+            Self { remarks, ..Self::new(options) },
+            Arc::new(Schema::new(Guess::fields(&columns, &guesses))),
+        ))
+    }
+
+    pub fn check_types(&self, columns: &[Field]) -> Result<()> {
+        fn is_readable(data_type: &DataType, nests: bool) -> bool {
+            match data_type {
+                DataType::List(element) => nests && is_readable(element.data_type(), nests),
+                DataType::Struct(fields) => {
+                    nests && fields.iter().all(|f| is_readable(f.data_type(), nests))
+                }
+                _ if data_type.is_nested() || data_type.is_binary() => false,
+                _ => can_cast_types(&DataType::Utf8View, data_type),
+            }
+        }
+        let nests = self.options.kind == FormatKind::Json;
+        match columns.iter().find(|column| !is_readable(column.data_type(), nests)) {
+            Some(column) => plan_err!(
+                "the column {} is a {}, which this format cannot hold: declare it VARCHAR, or use Parquet",
+                column.name(),
+                column.data_type()
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl FileFormat for TextFormat {
+    fn get_ext(&self) -> String {
+        self.options.extension()
+    }
+
+    fn get_ext_with_compression(&self, _: &FileCompressionType) -> Result<String> {
+        Ok(self.get_ext())
+    }
+
+    fn compression_type(&self) -> Option<FileCompressionType> {
+        self.options.compression
+    }
+
+    async fn infer_schema(
+        &self,
+        _: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        objects: &[ObjectMeta],
+    ) -> Result<SchemaRef> {
+        Ok(self.study(store, objects, false).await?.1)
+    }
+
+    async fn infer_stats(
+        &self,
+        _: &dyn Session,
+        _: &Arc<dyn ObjectStore>,
+        schema: SchemaRef,
+        _: &ObjectMeta,
+    ) -> Result<Statistics> {
+        Ok(Statistics::new_unknown(&schema))
+    }
+
+    async fn create_physical_plan(
+        &self,
+        _: &dyn Session,
+        scan: FileScanConfig,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(DataSourceExec::from_data_source(scan))
+    }
+
+    async fn create_writer_physical_plan(
+        &self,
+        input: Arc<dyn ExecutionPlan>,
+        _: &dyn Session,
+        config: FileSinkConfig,
+        order: Option<LexRequirement>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let sink = write::TextSink::new(config, self.options.clone())?;
+        Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), order)))
+    }
+
+    fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
+        Arc::new(source::TextSource::new(schema, self.options.clone()))
+    }
+}
