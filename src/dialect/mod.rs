@@ -4,6 +4,7 @@
 //! before it is planned. The text itself is never edited.
 
 mod catalog;
+mod changes;
 mod clauses;
 mod columns;
 mod functions;
@@ -133,7 +134,7 @@ impl BehaviorSession {
         match state.statement_to_plan(statement).await {
             Ok(plan) => {
                 remarks.into_iter().for_each(|remark| (self.notify)(remark));
-                paths::check_partitions(plan)
+                changes::guard(paths::check_partitions(plan)?, &state)
             }
             Err(error) if remarks.is_empty() => Err(error),
             Err(error) => Err(DataFusionError::Plan(

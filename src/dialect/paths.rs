@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{DynamicFileCatalog, TableProvider, UrlTableFactory};
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::{CopyToStatement, Statement};
-use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, VisitorMut};
+use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, Value, VisitorMut};
 
 use super::tree::{Flow, explained, walk};
 use crate::lake::store::{Location, is_store_option};
-use crate::lake::{Options, open_path, refuse_null};
+use crate::lake::{Options, copy_format, open_path, refuse_null};
 
 /// A state for planning the `statement`, in which its paths are tables. Each is opened once.
 pub async fn open(state: SessionState, statement: &mut Statement) -> Result<SessionState> {
@@ -74,8 +74,25 @@ fn open_target(copy: &mut CopyToStatement, state: &SessionState) -> Result<()> {
         })
         .collect();
     let location = Location::open(&copy.target, &options, state.runtime_env())?;
-    if !options.is_empty() {
+    if copy.target.contains("://") {
         copy.target = location.url.to_string();
+    }
+    let (format, compression) = copy_format(location.url.prefix());
+    copy.stored_as = copy.stored_as.take().or(format.map(String::from));
+    if copy.stored_as.as_deref() == Some("TEXTFILE") {
+        return plan_err!(
+            "COPY cannot write Hive text: declare a table STORED AS TEXTFILE, and INSERT"
+        );
+    }
+    // Of two options with one name, the later wins.
+    let mut imply = |key: &str, value: String| {
+        copy.options.insert(0, (key.into(), Value::SingleQuotedString(value)))
+    };
+    if compression.is_compressed() && matches!(format, Some("CSV" | "JSON")) {
+        imply("format.compression", compression.get_variant().to_string());
+    }
+    if location.url.prefix().as_ref().ends_with(".tsv") {
+        imply("format.delimiter", "\t".into());
     }
     Ok(())
 }

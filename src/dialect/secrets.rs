@@ -6,7 +6,7 @@ use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-use crate::lake::store::{is_secret, is_store_option, url_has_secret};
+use crate::lake::store::{is_secret, is_store_option, url_has_password, url_has_secret};
 
 const HIDDEN: &str = "***";
 
@@ -47,10 +47,23 @@ fn scan(sql: &str) -> (String, Vec<String>) {
             other => other.to_string(),
         };
         match token {
-            Token::Comma | Token::RParen => in_secret = false,
+            // A comma between a key and its value is a slip, and ends nothing.
+            Token::Comma => in_secret &= !redacted.trim_end().ends_with(&format!("'{HIDDEN}'")),
+            Token::RParen => in_secret = false,
+            Token::Whitespace(_)
+                if url_has_password(&text)
+                    || (is_secret(&text) && (in_options || text.contains('\''))) =>
+            {
+                redacted += &format!("/* {HIDDEN} */");
+                secrets.push(text);
+                continue;
+            }
             Token::SemiColon => (in_options, in_secret) = (false, false),
             Token::Whitespace(_) | Token::Eq => {}
-            _ if in_secret || (url_has_secret(&text) && is_location(&redacted)) => {
+            _ if in_secret
+                || url_has_password(&text)
+                || (url_has_secret(&text) && is_location(&redacted)) =>
+            {
                 redacted += &format!("'{HIDDEN}'");
                 secrets.push(text);
                 continue;

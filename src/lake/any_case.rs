@@ -1,15 +1,20 @@
-//! Finds a table's column in a Parquet file that spells it in another letter case, as Hive does.
+//! Matches columns across Parquet files that spell them in different letter case, as Hive does.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
+use futures::StreamExt;
+use object_store::{ObjectMeta, ObjectStore};
 
 #[derive(Debug)]
 pub struct AnyCase;
@@ -57,4 +62,50 @@ impl PhysicalExprAdapter for Adapter {
         };
         self.stock.rewrite(expr)?.transform(restore).data()
     }
+}
+
+/// The columns of all `objects`, each once and in a type that holds every file's values.
+pub async fn merged_schema(
+    format: &dyn FileFormat,
+    session: &dyn Session,
+    store: &Arc<dyn ObjectStore>,
+    objects: &[ObjectMeta],
+) -> Result<SchemaRef> {
+    let reads: Vec<_> =
+        objects.chunks(1).map(|object| format.infer_schema(session, store, object)).collect();
+    let mut schemas = futures::stream::iter(reads)
+        .buffered(session.config_options().execution.meta_fetch_concurrency.get())
+        .enumerate();
+    let mut columns = Vec::<Field>::new();
+    while let Some((index, schema)) = schemas.next().await {
+        let path = &objects[index].location;
+        let schema = schema
+            .map_err(|error| plan_datafusion_err!("cannot read {path}: {}", error.message()))?;
+        for field in schema.fields() {
+            let is_same = |known: &&mut Field| {
+                known.name() == field.name()
+                    || (known.name().eq_ignore_ascii_case(field.name())
+                        && schema.index_of(known.name()).is_err())
+            };
+            match columns.iter_mut().find(is_same) {
+                Some(known) => widen(known, field).ok_or_else(|| {
+                    let (name, found, before) = (field.name(), field.data_type(), known.data_type());
+                    plan_datafusion_err!("{name} is {found} in {path}, but {before} in other files: declare the columns")
+                })?,
+                // It may be missing from other files.
+                None => columns.push(field.as_ref().clone().with_nullable(true)),
+            }
+        }
+    }
+    Ok(Arc::new(Schema::new(columns)))
+}
+
+fn widen(known: &mut Field, other: &Field) -> Option<()> {
+    let (a, b) = (known.data_type(), other.data_type());
+    let kinds = [DataType::is_integer, DataType::is_floating, DataType::is_string];
+    if kinds.iter().any(|is_kind| is_kind(a) && is_kind(b)) {
+        known.set_data_type(comparison_coercion(a, b)?);
+        return Some(());
+    }
+    known.try_merge(other).ok()
 }

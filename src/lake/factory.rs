@@ -10,6 +10,7 @@ use datafusion::datasource::stream::StreamTableFactory;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::CreateExternalTable;
 
+use super::any_case::merged_schema;
 use super::format::FormatKind;
 use super::store::{Location, is_store_option};
 use super::table::{LakeTable, list_all};
@@ -89,8 +90,13 @@ async fn create(
     let declared: Vec<_> = declared.iter().map(|field| field.as_ref().clone()).collect();
     let partitions: Vec<_> = match &table.table_partition_cols[..] {
         [] if inferred => found,
-        // Where columns go by position, one that is not declared as a partition is in the files.
-        [] if matches!(kind, FormatKind::Csv | FormatKind::Hive) => Vec::new(),
+        // Where columns go by position, one that is not declared as a partition is in the files,
+        // unless Hive would pad it with NULL.
+        [] if kind == FormatKind::Csv => Vec::new(),
+        [] if kind == FormatKind::Hive => {
+            let in_files = declared.iter().rposition(|field| named(field.name(), &found).is_none());
+            declared[in_files.unwrap_or_default() + 1..].to_vec()
+        }
         [] => found.iter().filter_map(|field| named(field.name(), &declared)).collect(),
         names => (names.iter())
             .map(|name| {
@@ -113,14 +119,10 @@ async fn create(
                 format = Arc::new(informed);
                 schema
             }
-            None => format.infer_schema(session, &store, &objects).await?,
+            None => merged_schema(format.as_ref(), session, &store, &objects).await?,
         };
-        // A column may be missing from some files.
-        columns = schema
-            .fields()
-            .iter()
-            .map(|field| field.as_ref().clone().with_nullable(true))
-            .collect();
+
+        columns = schema.fields().iter().map(|field| field.as_ref().clone()).collect();
         if columns.is_empty() {
             return plan_err!("{} holds no data to take columns from", first.name);
         }

@@ -64,7 +64,7 @@ impl FormatKind {
         let Some(DataFile { object, .. }) = files.first() else { return Ok(Self::Csv) };
         Ok(match &store.get_range(&object.location, 0..object.size.min(4)).await?[..] {
             b"PAR1" => Self::Parquet,
-            [b'{' | b'[', ..] => Self::Json,
+            [b'{' | b'[', ..] | [0xef, 0xbb, 0xbf, b'{' | b'['] => Self::Json,
             _ => Self::Csv,
         })
     }
@@ -101,4 +101,13 @@ pub fn compression(path: &Path) -> FileCompressionType {
         Some("xz") => FileCompressionType::XZ,
         _ => FileCompressionType::UNCOMPRESSED,
     }
+}
+
+/// The format and the compression that the name of a COPY's target stands for.
+pub fn copy_format(target: &Path) -> (Option<&'static str>, FileCompressionType) {
+    let kind = FormatKind::of_name(target);
+    (
+        FormatKind::NAMED.iter().find(|&&(_, named)| Some(named) == kind).map(|&(name, _)| name),
+        compression(target),
+    )
 }

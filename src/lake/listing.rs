@@ -1,6 +1,7 @@
 //! The data files of a location, as Hive, Spark and Flink leave them.
 
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::TryStreamExt;
 use object_store::path::Path;
@@ -9,8 +10,9 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use super::format::FormatKind;
 use super::store::Location;
 
-/// Endings of files that are still being written, or that stand for a folder.
-const UNFINISHED: [&str; 5] = [".tmp", "._COPYING_", ".inprogress", ".crc", "_$folder$"];
+/// Endings of files that are still being written, are backups, or stand for a folder.
+const UNFINISHED: [&str; 8] =
+    [".bak", ".orig", "~", ".tmp", "._COPYING_", ".inprogress", ".crc", "_$folder$"];
 
 /// A data file, and the folders between the location and it.
 #[derive(Clone, Debug)]
@@ -39,8 +41,7 @@ pub async fn list(location: &Location, runtime: &RuntimeEnv) -> Result<Option<Ve
     }
     let mut objects: Vec<_> =
         store.list(Some(url.prefix())).try_collect().await.map_err(unreadable)?;
-    let one_level = url.get_glob().as_ref().is_some_and(|glob| !glob.as_str().contains('/'));
-    objects.retain(|object| url.contains(&object.location, one_level));
+    objects.retain(|object| matches(url, &object.location));
     let is_local_folder = || url.get_url().to_file_path().is_ok_and(|path| path.is_dir());
     if objects.is_empty() && !(url.is_folder() && url.get_glob().is_none() && is_local_folder()) {
         return Ok(None);
@@ -56,8 +57,10 @@ pub async fn list(location: &Location, runtime: &RuntimeEnv) -> Result<Option<Ve
                 location.name
             );
         }
-        if object.size > 0 && !parts.iter().any(|part| is_hidden(part)) {
-            parts.pop();
+        let name = parts.pop().unwrap_or_default();
+        let is_hidden_folder =
+            |folder: &&str| is_hidden(folder) && (folder.starts_with('.') || !folder.contains('='));
+        if object.size > 0 && !is_hidden(name) && !parts.iter().any(is_hidden_folder) {
             let folders = parts.into_iter().map(String::from).collect();
             files.push(DataFile { object, folders });
         }
@@ -65,7 +68,20 @@ pub async fn list(location: &Location, runtime: &RuntimeEnv) -> Result<Option<Ve
     Ok(Some(files))
 }
 
-/// Leaves out notes and the files of other formats, where there are files of this one.
+/// A pattern may name a file or a folder above it, and may leave `key=value` folders out.
+fn matches(url: &ListingTableUrl, path: &Path) -> bool {
+    let Some(pattern) = url.get_glob() else { return url.contains(path, false) };
+    let options =
+        glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let parts: Vec<_> = url.strip_prefix(path).into_iter().flatten().collect();
+    let plain = Vec::from_iter(parts.iter().copied().filter(|part| !part.contains('='))).join("/");
+    let starts = (1..=parts.len())
+        .map(|count| parts[..count].join("/"))
+        .flat_map(|start| [format!("{start}/"), start]);
+    starts.chain([plain]).any(|path| pattern.matches_with(&path, options))
+}
+
+/// Leaves out the files of other formats, where there are files of this one.
 pub fn keep_format(files: &mut Vec<DataFile>, kind: FormatKind) {
     let kind_of = |file: &DataFile| FormatKind::of_name(&file.object.location);
     let is_own =
@@ -76,8 +92,7 @@ pub fn keep_format(files: &mut Vec<DataFile>, kind: FormatKind) {
 }
 
 fn is_hidden(name: &str) -> bool {
-    name.starts_with('.')
-        || (name.starts_with('_') && !name.contains('='))
+    name.starts_with(['.', '_'])
         || UNFINISHED.iter().any(|ending| name.ends_with(ending))
         || matches!(
             name.to_lowercase().as_str(),

@@ -19,6 +19,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 pub use factory::{AUTO_CREATE, open_path};
+pub use format::copy_format;
 pub use partition::refuse_null;
 
 /// The options of a table, a database or a store, with names in lower case.

@@ -92,10 +92,51 @@ async fn the_first_row_is_never_lost() {
 }
 
 #[tokio::test]
+async fn words_are_a_header_only_on_evidence() {
+    for (text, columns, expected) in [
+        ("u1,login,app\nu2,view,web\nu3,login,web\n", "(u STRING, e STRING, app STRING)", Ok("3")),
+        ("uid,e,app\nu2,view,web\n", "(u STRING, e STRING, app STRING)", Ok("1")),
+        ("alice,\nbob,x\ncarol,y\n", "(u STRING, e STRING)", Ok("3")),
+        ("uid,action\nalice,view\nbob,cart\n", "(u STRING, e STRING)", Err("format.has_header")),
+        ("abc,view\n2,cart\n3,buy\n", "(u INT, e STRING)", Err("format.has_header")),
+        (
+            "u,event\nalice,event\nbob,cart\n",
+            "(u STRING, event STRING) OPTIONS (skip_rows 1)",
+            Ok("2"),
+        ),
+        ("u1,view,\nu2,cart,promo\nu3,buy,x\n", "", Ok("3")),
+        ("alice,NULL\nbob,3\ncarol,4\n", "", Ok("3")),
+        ("1\ta,b\n2\tc,d\n", "", Ok("2")),
+        ("1\x01a\n", "", Err("Hive text")),
+    ] {
+        let lake = Lake::with(&[("e.csv", text)]);
+        let script = format!(
+            "CREATE EXTERNAL TABLE e {columns} STORED AS CSV LOCATION '@/';\nSELECT count(*) FROM e"
+        );
+        match expected {
+            Ok(count) => assert_eq!(lake.run(&script).await.unwrap(), count, "{text}"),
+            Err(word) => lake.refuses(&script, &[word]).await,
+        }
+    }
+    let lake = Lake::with(&[
+        ("p/0.csv", "ann,view\nbob,view\n"),
+        ("p/1.csv", "cy,buy\ndi,view\n"),
+        ("n.csv", "1;12,5\n2;13,5\n"),
+    ]);
+    lake.gives("SELECT count(column_2) FROM '@/p'", "4").await;
+    lake.gives("SELECT sum(column_2) FROM '@/n.csv'", "26.0").await;
+    lake.write("p/notes.txt", b"exported by Bob\n");
+    lake.refuses("SELECT * FROM '@/p'", &["notes.txt"]).await;
+}
+
+#[tokio::test]
 async fn inference_loses_nothing() {
     for (values, expected) in [
         ("7 007", "Utf8View,7; Utf8View,007"),
         ("7 +7", "Utf8View,7; Utf8View,+7"),
+        ("1.234 999", "Utf8View,1.234; Utf8View,999"),
+        ("0.5 9007199254740993.0", "Utf8View,0.5; Utf8View,9007199254740993.0"),
+        ("24/05/06 24/05/07", "Utf8View,24/05/06; Utf8View,24/05/07"),
         ("7 1.5", "Float64,7.0; Float64,1.5"),
         ("7 NA", "Int64,7; Int64,NULL"),
         ("7 12e45", "Utf8View,7; Utf8View,12e45"),

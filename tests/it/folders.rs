@@ -11,6 +11,7 @@ async fn markers_and_unfinished_files_are_no_data() {
         ("e/2024/05/01/000001_0._COPYING_", "x"),
         ("e/2024/05/02/empty", ""),
         ("e/_SUCCESS", "x"),
+        ("e/a.bak", "x"),
         ("e/_temporary/0/part", "x"),
     ]);
     for (name, codec, n) in [("a.gz", "gzip", 2), ("b.zst", "zstd", 4)] {
@@ -74,7 +75,7 @@ async fn inserted_rows_read_back() {
     lake.run("CREATE DATABASE d WITH DBPROPERTIES (catalog = 'oss', location = '@');\nUSE d")
         .await
         .unwrap();
-    let values = "(1, ' a,\"b', '2024-05-01 10:00:00.5', 'x/y=%41', 3), (2, NULL, NULL, '', 0)";
+    let values = "(1, ' a,\"b', '2024-05-01 10:00:00.5', 'x/y=%41.tmp', 3), (2, NULL, NULL, '', 0)";
     for format in [
         "parquet",
         "csv",
@@ -87,7 +88,7 @@ async fn inserted_rows_read_back() {
             "CREATE EXTERNAL TABLE {name} (n INT, t STRING, ts DATETIME) PARTITIONED BY (p STRING, q INT) STORED AS {format};\n\
              INSERT INTO {name} VALUES {values};\nSELECT * FROM {name} ORDER BY n"
         );
-        lake.gives(&script, "1, a,\"b,2024-05-01T10:00:00.500,x/y=%41,3; 2,NULL,NULL,,0").await;
+        lake.gives(&script, "1, a,\"b,2024-05-01T10:00:00.500,x/y=%41.tmp,3; 2,NULL,NULL,,0").await;
     }
     lake.refuses("CREATE EXTERNAL TABLE h (t STRING) STORED AS TEXTFILE;\nINSERT INTO h VALUES ('a' || chr(10))", &["cannot hold"]).await;
     let partitioned = "CREATE EXTERNAL TABLE p (n INT) PARTITIONED BY (p INT) STORED AS CSV";
@@ -106,11 +107,35 @@ async fn inserted_rows_read_back() {
 }
 
 #[tokio::test]
+async fn csv_rows_that_look_like_layout_read_back() {
+    let script = "CREATE EXTERNAL TABLE t (a STRING, b STRING) STORED AS CSV LOCATION '@/';\n\
+        INSERT INTO t VALUES ('x', ' y'), ('p', ' q'), ('r', ' s'), (NULL, NULL), ('a', 'b');\nSELECT * FROM t";
+    Lake::with(&[]).gives(script, "x, y; p, q; r, s; NULL,NULL; a,b").await;
+}
+
+#[tokio::test]
+async fn patterns_and_folder_columns() {
+    let lake = Lake::with(&[("g/dt=1/a.csv", "id,dt\n5,1\n"), ("h/dt=2024-05-01/a", "1\n")]);
+    for pattern in ["g", "g/*.csv", "g/*/*.csv", "g/dt=*/*.csv", "g/dt=*", "g/dt=*/"] {
+        lake.gives(&format!("SELECT * FROM '@/{pattern}'"), "5,1").await;
+    }
+    lake.gives("CREATE EXTERNAL TABLE h (n INT, dt DATE) STORED AS TEXTFILE LOCATION '@/h';\nSELECT * FROM h", "1,2024-05-01").await;
+    for name in ["c.csv.gz", "c.jsonl.zst", "c.tsv"] {
+        lake.gives(
+            &format!("COPY (SELECT 1 AS a, 2 AS b) TO '@/{name}';\nSELECT b FROM '@/{name}'"),
+            "2",
+        )
+        .await;
+    }
+}
+
+#[tokio::test]
 async fn parquet_columns_match_in_any_letter_case() {
     let lake = Lake::with(&[]);
-    let script = "COPY (SELECT 1 AS `userId`) TO '@/e/a.parquet';\nCOPY (SELECT 2 AS userid, 'x' AS act) TO '@/e/b.parquet';\n\
+    let script = "COPY (SELECT 1 AS `userId`) TO '@/e/a.parquet';\nCOPY (SELECT CAST(2 AS INT) AS userid, 'x' AS act) TO '@/e/b.parquet';\n\
         CREATE EXTERNAL TABLE e (userid BIGINT, act STRING) STORED AS PARQUET LOCATION '@/e/'";
     lake.run(script).await.unwrap();
     lake.gives("SELECT count(userid), min(userid), count(act) FROM e", "2,1,1").await;
+    lake.gives("SELECT sum(userid) FROM '@/e'", "3").await;
     lake.gives("SELECT * FROM e WHERE userid = 1", "1,NULL").await;
 }

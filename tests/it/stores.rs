@@ -92,6 +92,11 @@ fn the_history_keeps_all_but_secrets() {
             r#"CREATE CATALOG c PROPERTIES ("jdbc.password"="1")"#,
             r#"CREATE CATALOG c PROPERTIES ("jdbc.password"='***')"#,
         ),
+        (
+            "OPTIONS (-- 'aws.secret_access_key' 'a'\n'aws.token', 'b')",
+            "OPTIONS (/* *** */'aws.token', '***')",
+        ),
+        ("SELECT * FROM a, 's3://id:a/b@lake/x'", "SELECT * FROM a, '***'"),
         ("SET aws.secret_access_key = 'abc", "SET aws.secret_access_key = "),
         ("SELECT * FROM 'https://h/x.csv?signature=1'", "SELECT * FROM '***'"),
         (

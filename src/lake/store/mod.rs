@@ -78,10 +78,20 @@ impl Location {
     }
 }
 
+/// Whether `text` is a URL with a password. A slash in that keeps a URL parser from seeing it.
+pub fn url_has_password(text: &str) -> bool {
+    let user = text
+        .split_once("://")
+        .and_then(|(_, rest)| rest.split_once('@'))
+        .and_then(|(user, _)| user.split_once(':'));
+    let is_port =
+        |rest: &str| rest.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
+    user.is_some_and(|(name, rest)| !name.contains('/') && !is_port(rest))
+}
+
 /// Whether `text` is a URL with a password or a query, which may be a signature.
 pub fn url_has_secret(text: &str) -> bool {
-    text.contains("://")
-        && Url::parse(text).is_ok_and(|url| url.password().is_some() || url.query().is_some())
+    url_has_password(text) || (text.contains("://") && text.contains('?'))
 }
 
 fn parse(name: &str) -> Result<ListingTableUrl> {

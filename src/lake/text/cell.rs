@@ -48,6 +48,8 @@ pub struct Columns {
     pub declared: Option<Fields>,
     /// Whether names that turn up in the text are added.
     pub discovers: bool,
+    /// Columns that come from folder names, even if a file has them too.
+    pub partitions: Fields,
 }
 
 impl Columns {
@@ -62,7 +64,7 @@ impl Columns {
             names: fields.iter().map(|field| field.name().clone()).collect(),
             slots: (0..fields.len()).map(|column| kept.iter().position(|&k| k == column)).collect(),
             declared: (!inferred).then(|| fields.clone()),
-            discovers: false,
+            ..Self::default()
         }
     }
 
@@ -87,6 +89,13 @@ impl Columns {
                 self.slots.push(Some(self.names.len()));
                 self.names.push(name.into());
                 Ok(Some(self.names.len() - 1))
+            }
+            None if self
+                .partitions
+                .iter()
+                .any(|column| column.name().eq_ignore_ascii_case(name)) =>
+            {
+                Ok(None)
             }
             // Whoever reads all columns would lose this one.
             None if self.declared.is_none() && !self.slots.contains(&None) => {

@@ -124,8 +124,13 @@ impl Column<'_> {
 
     /// Gives a reader that puts a point for a decimal comma, if some value shows that it is one.
     fn with_point(&self) -> impl Fn(&str) -> Cow<'_, str> {
-        let has_commas = self.spelling.decimal_comma && self.values().any(proves_decimal_comma);
-        move |text| if has_commas { text.replace(',', ".").into() } else { text.into() }
+        let Spelling { decimal_comma, inferred, .. } = *self.spelling;
+        let proves = |text: &str| proves_decimal_comma(text) || (inferred && text.contains(','));
+        let has_commas = decimal_comma && self.values().any(proves);
+        // Beside decimal commas a point would set off thousands, so it is made to fail.
+        move |text| {
+            if has_commas { text.replace('.', "'").replace(',', ".").into() } else { text.into() }
+        }
     }
 
     fn floats(&self) -> Result<Float64Array, Bad> {

@@ -17,8 +17,9 @@ const LONG: u32 = 1 << 3;
 const UNSIGNED_LONG: u32 = 1 << 4;
 const FRACTION: u32 = 1 << 5;
 const COMMA_FRACTION: u32 = 1 << 6;
-/// Like 1,234, where the comma may set off thousands.
+/// Like 1,234 and 1.234 in a file with semicolons, where the mark may set off thousands.
 const COMMA_UNCLEAR: u32 = 1 << 7;
+const POINT_UNCLEAR: u32 = 1 << 16;
 const DATE: u32 = 1 << 8;
 const TIME_OF_DAY: u32 = 1 << 9;
 const NANOSECONDS: u32 = 1 << 10;
@@ -103,7 +104,9 @@ impl Guess {
             _ if only(BOOLEAN) => DataType::Boolean,
             _ if only(INTEGER | NEGATIVE | LONG) => DataType::Int64,
             _ if only(INTEGER | LONG | UNSIGNED_LONG) => DataType::UInt64,
-            _ if only(INTEGER | NEGATIVE | FRACTION) => DataType::Float64,
+            _ if only(INTEGER | NEGATIVE | FRACTION | POINT_UNCLEAR) && has(FRACTION) => {
+                DataType::Float64
+            }
             _ if only(INTEGER | NEGATIVE | COMMA_FRACTION | COMMA_UNCLEAR)
                 && has(COMMA_FRACTION) =>
             {
@@ -189,13 +192,22 @@ fn plain_kind(text: &str, spelling: &Spelling) -> Option<u32> {
     let has_point = text.contains('.')
         || ["e+", "e-", "E+", "E-"].iter().any(|exponent| text.contains(exponent));
     let mantissa = text.split(['e', 'E']).next().unwrap_or_default().trim_matches(['-', '0', '.']);
-    if has_point && mantissa.len() <= 18 && text.parse::<f64>().is_ok_and(f64::is_finite) {
-        return Some(FRACTION);
+    let is_held = |number: f64| {
+        number.is_finite() && (number.abs() < 2_f64.powi(53) || text.contains(['e', 'E']))
+    };
+    if has_point && mantissa.len() <= 18 && text.parse().is_ok_and(is_held) {
+        let is_unclear =
+            spelling.decimal_comma && text.split_once('.').is_some_and(may_be_thousands);
+        return Some(if is_unclear { POINT_UNCLEAR } else { FRACTION });
     }
     let (whole, fraction) = text.split_once(',').filter(|_| spelling.decimal_comma)?;
-    let kind = if fraction.len() == 3 && whole != "0" { COMMA_UNCLEAR } else { COMMA_FRACTION };
+    let kind = if may_be_thousands((whole, fraction)) { COMMA_UNCLEAR } else { COMMA_FRACTION };
     (plain_kind(&format!("{whole}.{fraction}"), &Spelling::default()) == Some(FRACTION))
         .then_some(kind)
+}
+
+fn may_be_thousands((before, after): (&str, &str)) -> bool {
+    after.len() == 3 && before.trim_start_matches('-').len() <= 3 && before != "0"
 }
 
 fn time_kind(text: &str, spelling: &Spelling) -> u32 {

@@ -2,12 +2,12 @@
 //! proposal that would drop a row of data is turned down here.
 
 use csv_nose::{Header, Quote, Sniffer};
-use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::datatypes::DataType;
 
-use super::cell::{Cell, Columns, Fault};
+use super::cell::{Cell, Columns, Fault, excerpt};
 use super::csv::Records;
 use super::hive::check_delimiter;
-use super::{Guess, Spelling, TextOptions, convert};
+use super::{Guess, Spelling, TextOptions};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_LINES: usize = 200;
@@ -19,7 +19,7 @@ pub struct Layout {
     pub delimiter: u8,
     /// The file sets its fields off with blanks, as in `a, b, c`.
     pub is_padded: bool,
-    /// The header as it is written; empty without one.
+    /// The header as it is written; empty without one, or if a row could look like it.
     pub header: String,
     /// For each field of a row, where it is kept.
     pub slots: Vec<Option<usize>>,
@@ -34,9 +34,19 @@ pub fn sniff(
 ) -> Result<Option<(Layout, usize)>, Fault> {
     let lines = text.split(['\n', '\r']).filter(|line| line.contains(char::is_alphanumeric));
     let lines: Vec<_> = lines.take(SAMPLE_LINES).collect();
-    let delimiter = options.delimiter.unwrap_or_else(|| delimiter(&lines));
-    let is_padded =
-        lines.iter().filter(|line| is_padded(line, delimiter)).count() * 2 > lines.len();
+    if columns.discovers
+        && options.delimiter.is_none()
+        && lines.first().is_some_and(|line| line.contains('\x01'))
+    {
+        return Err(Fault::new(
+            0,
+            "this is Hive text, which does not name its columns: declare a table STORED AS TEXTFILE",
+        ));
+    }
+    let declared_width = columns.declared.as_ref().map(|fields| fields.len());
+    let delimiter = options.delimiter.unwrap_or_else(|| delimiter(&lines, declared_width));
+    let mut delimited = lines.iter().filter(|line| line.contains(char::from(delimiter))).peekable();
+    let is_padded = delimited.peek().is_some() && delimited.all(|line| is_padded(line, delimiter));
     let records = Records::read(text, 0, last, delimiter, is_padded, options)?;
     let sample = &records.all[..records.all.len().min(SAMPLE_LINES)];
     let rows: Vec<Row> = sample.iter().map(|record| records.fields(record).collect()).collect();
@@ -44,49 +54,51 @@ pub fn sniff(
         return Ok(None);
     }
     if options.delimiter.is_some() {
-        check_delimiter(
-            text,
-            delimiter,
-            columns.declared.as_ref().map_or(2, |fields| fields.len()),
-        )?;
+        check_delimiter(text, delimiter, declared_width.unwrap_or(2))?;
     }
 
     let proposal = propose(&rows);
-    let is_header = |at: usize| match (options.has_header, &columns.declared) {
-        (Some(stated), _) => stated,
-        (_, Some(fields)) => is_declared_header(&rows[at], fields, columns, &proposal),
-        (_, None) => is_header(&rows[at..], &proposal),
-    };
-    let filled = |row: &Row| row.iter().rposition(|field| !field.is_empty());
-    let is_preamble = |&rows_above: &usize| {
-        rows.get(rows_above).is_some_and(|header| {
-            rows[..rows_above].iter().all(|title| filled(title) < filled(header))
-        }) && is_header(rows_above)
-    };
-    let header = [proposal.num_preamble_rows, 0].into_iter().find(is_preamble);
+    let titles = Some(proposal.num_preamble_rows)
+        .filter(|&count| are_titles(&rows, count, columns) && options.has_header != Some(false));
+    let (first, signs) = (titles.unwrap_or(0), Signs::of(&rows[titles.unwrap_or(0)..], columns));
+    let fault = |problem| Fault::new(sample[first].source.start, problem);
+    let has_header = options.has_header.or_else(|| signs.is_header(columns, options, &proposal));
+    let has_header = has_header.ok_or_else(|| {
+        fault(format!(
+            "'{}' may be a header or a row: set 'format.has_header'",
+            excerpt(&text[sample[first].source.clone()])
+        ))
+    })?;
 
-    let first = header.unwrap_or_default();
-    let slots = bind(&rows[first], header.is_some(), columns);
-    let slots = slots.map_err(|problem| Fault::new(sample[first].source.start, problem))?;
-    let source = header.map_or(0..0, |header| sample[header].source.clone());
-    Ok(Some((
-        Layout { delimiter, is_padded, header: text[source.clone()].into(), slots },
-        source.end,
-    )))
+    let slots = bind(&rows[first], has_header, columns).map_err(fault)?;
+    let source = if has_header { sample[first].source.clone() } else { 0..0 };
+    let header = if signs.labels > 0 { text[source.clone()].into() } else { String::new() };
+    Ok(Some((Layout { delimiter, is_padded, header, slots }, source.end)))
 }
 
-fn delimiter(lines: &[&str]) -> u8 {
+fn delimiter(lines: &[&str], declared_width: Option<usize>) -> u8 {
     let proposal = Sniffer::new()
         .sniff_bytes(lines.join("\n").as_bytes())
         .ok()
         .map(|found| found.dialect.delimiter);
-    // The library also tries blanks and colons, of which timestamps are full.
     let lines_with =
         |delimiter: u8| lines.iter().filter(|line| line.as_bytes().contains(&delimiter)).count();
-    let candidates =
-        DELIMITERS.into_iter().rev().filter(|&delimiter| lines_with(delimiter) * 2 > lines.len());
-    candidates
-        .max_by_key(|&delimiter| (lines_with(delimiter), Some(delimiter) == proposal))
+    let last = lines.last().copied().unwrap_or_default();
+    let has_decimal_commas = last
+        .split(';')
+        .filter(|field| field.contains(','))
+        .all(|field| is_typed([field.replacen(',', ".", 1).as_str()]));
+    // The library also tries blanks and colons, of which timestamps are full, and favours the comma.
+    let rank = |&delimiter: &u8| {
+        let fits = declared_width == Some(last.split(char::from(delimiter)).count());
+        let is_no_text = delimiter == b'\t' || (delimiter == b';' && has_decimal_commas);
+        (lines_with(delimiter), fits, is_no_text, Some(delimiter) == proposal)
+    };
+    DELIMITERS
+        .into_iter()
+        .rev()
+        .filter(|&delimiter| lines_with(delimiter) * 2 > lines.len())
+        .max_by_key(rank)
         .unwrap_or(b',')
 }
 
@@ -115,32 +127,77 @@ fn is_typed<'a>(values: impl IntoIterator<Item = &'a str>) -> bool {
     guess.data_type() != DataType::Utf8View
 }
 
-fn is_header(rows: &[Row], proposal: &Header) -> bool {
-    let (first, rest) = (&rows[0], &rows[1..]);
-    let below = |column: usize| {
-        rest.iter().filter(|row| *row != first).filter_map(move |row| row.get(column).copied())
-    };
-    let labels = || (0..first.len()).filter(|&column| Cell::Bare(first[column]).value().is_some());
-    let labels_a_type =
-        labels().any(|column| !is_typed([first[column]]) && is_typed(below(column)));
-    if first.iter().any(|&field| is_typed([field])) {
-        return proposal.has_header_row && labels_a_type;
-    }
-    labels_a_type || !labels().any(|column| below(column).any(|value| value == first[column]))
+/// Whether the first `count` rows are shorter than the next, and that one is plainly a header.
+fn are_titles(rows: &[Row], count: usize, columns: &Columns) -> bool {
+    let Some(header) = rows.get(count) else { return false };
+    let (titles, signs) = (&rows[..count], Signs::of(&rows[count..], columns));
+    let filled = |row: &Row| row.iter().rposition(|field| !field.is_empty());
+    titles.iter().all(|title| filled(title) < filled(header))
+        && !signs.of_data
+        && (signs.labels + signs.names > 0 || titles.iter().all(|title| title.len() == 1))
 }
 
-fn is_declared_header(row: &Row, fields: &Fields, columns: &Columns, proposal: &Header) -> bool {
-    let misfits =
-        |(value, field): (&&str, &std::sync::Arc<datafusion::arrow::datatypes::Field>)| {
-            (!field.data_type().is_string()).then(|| {
-                convert(&[Cell::Bare(value)], field.data_type(), &Spelling::default()).is_err()
-            })
-        };
-    let misfits: Vec<_> = row.iter().zip(fields).filter_map(misfits).collect();
-    let named = row.iter().filter(|name| columns.find(name.trim()).is_some()).count();
-    let has_values = row.iter().any(|&field| is_typed([field]));
-    named >= row.len().min(fields.len())
-        || (!has_values && (named > 0 || (proposal.has_header_row && !misfits.contains(&false))))
+/// What speaks for and against the first of some rows being a header.
+struct Signs {
+    width: usize,
+    /// Fields that are the name of a known column.
+    names: usize,
+    /// Words above, or in place of, numbers and times.
+    labels: usize,
+    /// A number, a time, a NULL, or a word that recurs in its column.
+    of_data: bool,
+}
+
+impl Signs {
+    fn of(rows: &[Row], columns: &Columns) -> Self {
+        let (first, rest) = (&rows[0], &rows[1..]);
+        let mut signs = Self { width: first.len(), names: 0, labels: 0, of_data: false };
+        for (column, &field) in first.iter().enumerate() {
+            let below = || {
+                rest.iter().filter(|row| *row != first).filter_map(|row| row.get(column).copied())
+            };
+            let declared = columns.declared.as_ref().and_then(|fields| fields.get(column));
+            if Cell::Bare(field).value().is_none() {
+                // pandas leaves the name of its index out, and a trailing delimiter names nothing.
+                signs.of_data |= column > 0 && below().any(|value| !value.is_empty());
+            } else if is_typed([field]) {
+                signs.of_data = true;
+            } else {
+                signs.names += usize::from(columns.find(field.trim()).is_some());
+                signs.labels += usize::from(
+                    is_typed(below())
+                        || declared.is_some_and(|declared| !declared.data_type().is_string()),
+                );
+                signs.of_data |= below().any(|value| value == field);
+            }
+        }
+        signs
+    }
+
+    /// `None` if nothing tells.
+    fn is_header(
+        &self,
+        columns: &Columns,
+        options: &TextOptions,
+        proposal: &Header,
+    ) -> Option<bool> {
+        let Self { width, names, labels, of_data } = *self;
+        let is_first_file = columns.names.is_empty();
+        let is_headless_table = columns
+            .names
+            .iter()
+            .zip(1..)
+            .all(|(name, position)| *name == format!("column_{position}"));
+        match () {
+            _ if is_first_file => Some(!of_data || (labels > 0 && proposal.has_header_row)),
+            _ if names >= width.min(columns.names.len()) => Some(true),
+            _ if columns.declared.is_none() && names > 0 && (labels > 0 || !of_data) => Some(true),
+            _ if columns.declared.is_some() && options.skip_rows > 0 => Some(false),
+            _ if !of_data && (2 * names > width || labels + names.min(labels) > 1) => Some(true),
+            _ if of_data || is_headless_table => Some(false),
+            _ => None,
+        }
+    }
 }
 
 /// By name where the names match, else by position.
@@ -150,7 +207,7 @@ fn bind(first: &Row, is_header: bool, columns: &mut Columns) -> Result<Vec<Optio
     let (matched, width) = (found.iter().flatten().count(), columns.names.len());
     let by_name = match columns.declared {
         Some(_) => is_header && matched >= width,
-        None => matched > 0 || (columns.discovers && (is_header || width == 0)),
+        None => width == 0 || (is_header && matched > 0),
     };
     if by_name {
         return names.iter().map(|name| columns.slot(name)).collect();

@@ -49,7 +49,10 @@ impl FileSource for TextSource {
             store,
             is_local: scan.object_store_url.as_str().starts_with("file:"),
             options: self.options.clone(),
-            columns: Columns::new(schema.fields(), kept, self.options.inferred),
+            columns: Columns {
+                partitions: self.schema.table_partition_cols().clone(),
+                ..Columns::new(schema.fields(), kept, self.options.inferred)
+            },
             output: Arc::new(schema.project(kept)?),
         };
         ProjectionOpener::try_new(self.projection.clone(), Arc::new(opener), schema)

@@ -54,16 +54,7 @@ impl TextSink {
         let options = &self.options;
         match options.kind {
             FormatKind::Json => Arc::new(JsonSerializer::new()),
-            FormatKind::Csv => {
-                let builder = WriterBuilder::new()
-                    .with_delimiter(options.delimiter.unwrap_or(b','))
-                    .with_quote(options.quote.unwrap_or(b'"'));
-                Arc::new(
-                    CsvSerializer::new()
-                        .with_builder(builder)
-                        .with_header(options.has_header.unwrap_or(true)),
-                )
-            }
+            FormatKind::Csv => Arc::new(CsvRows(options.clone())),
             _ => Arc::new(HiveSerializer(options.clone())),
         }
     }
@@ -114,6 +105,24 @@ impl DataSink for TextSink {
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
         FileSink::write_all(self, rows, context).await
+    }
+}
+
+struct CsvRows(Arc<TextOptions>);
+
+impl BatchSerializer for CsvRows {
+    fn serialize(&self, batch: RecordBatch, starts_file: bool) -> Result<Bytes> {
+        // A row of empty fields would read as a blank line.
+        let is_blank = |row| batch.columns().iter().all(|column| column.is_null(row));
+        let null = if (0..batch.num_rows()).any(is_blank) { &self.0.null_value[..] } else { "" };
+        let builder = WriterBuilder::new()
+            .with_delimiter(self.0.delimiter.unwrap_or(b','))
+            .with_quote(self.0.quote.unwrap_or(b'"'))
+            .with_null(null.into());
+        CsvSerializer::new()
+            .with_builder(builder)
+            .with_header(self.0.has_header.unwrap_or(true))
+            .serialize(batch, starts_file)
     }
 }
 
