@@ -5,7 +5,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 
 /// Extends DataFusion's `SessionStateBuilder`.
 pub trait BehaviorBuilder {
-    /// Builds a state with every function and, under the feature `lake`, with object stores that are
+    /// Builds a state with every function, the rule that plans them with a faster aggregate and, under the feature `lake`, with object stores that are
     /// created on first use, this crate's CSV, JSON, Parquet and Hive text tables, and JSON functions.
     ///
     /// ```
@@ -26,9 +26,10 @@ impl BehaviorBuilder for SessionStateBuilder {
         crate::register_all(&mut state)?;
         let session_id = state.session_id().to_owned();
         #[cfg(feature = "lake")]
-        let builder = crate::lake::install(state)?;
+        let mut builder = crate::lake::install(state)?;
         #[cfg(not(feature = "lake"))]
-        let builder = Self::from(state);
+        let mut builder = Self::from(state);
+        crate::exec::install(&mut builder);
         Ok(builder.with_session_id(session_id).build())
     }
 }

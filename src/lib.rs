@@ -21,6 +21,7 @@
 mod builder;
 #[cfg(feature = "lake")]
 mod dialect;
+mod exec;
 mod functions;
 // Public for the benchmarks only.
 #[doc(hidden)]

@@ -1,17 +1,15 @@
 //! `FROM t LATERAL VIEW explode(a) v AS e` becomes `FROM (SELECT *, unnest(a) AS e FROM t) AS t`.
 
-use std::ops::ControlFlow;
-
 use datafusion::common::{DataFusionError, Result, internal_err, plan_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, LateralView, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
-    VisitMut, VisitorMut, visit_expressions_mut,
+    VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::tree::{Flow, call, fill, flow, walk};
+use super::tree::{Flow, call, fill, flow, for_each_expr, walk};
 
 /// Each generator, its number of arguments, and the array whose elements it gives.
 const GENERATORS: [(&str, usize, &str); 3] = [
@@ -57,14 +55,13 @@ fn requalify(node: &mut impl VisitMut, renames: &[(Ident, Ident)]) {
     if renames.is_empty() {
         return;
     }
-    let _: ControlFlow<()> = visit_expressions_mut(node, |expr| {
+    for_each_expr(node, |expr| {
         if let Expr::CompoundIdentifier(parts) = expr
             && let Some((_, table)) =
                 renames.iter().find(|(view, _)| view.value.eq_ignore_ascii_case(&parts[0].value))
         {
             parts[0] = table.clone();
         }
-        ControlFlow::Continue(())
     });
 }
 

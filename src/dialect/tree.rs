@@ -8,8 +8,8 @@ use datafusion::common::{DataFusionError, Result, TableReference};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Value, VisitMut, VisitorMut,
-    visit_expressions_mut,
+    self, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, Query,
+    Select, TableFactor, Value, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -43,8 +43,9 @@ pub fn explained(statement: &mut Statement) -> &mut Statement {
 /// DataFusion's own statements take no visitor.
 pub fn walk(
     statement: &mut Statement,
-    visitor: &mut impl VisitorMut<Break = DataFusionError>,
+    visitor: &mut dyn VisitorMut<Break = DataFusionError>,
 ) -> Result<()> {
+    let visitor = &mut AnyVisitor(visitor);
     let flow = match explained(statement) {
         Statement::Statement(statement) => statement.visit(visitor),
         Statement::CopyTo(copy) => match &mut copy.source {
@@ -59,7 +60,7 @@ pub fn walk(
 /// The expression `template`, with `values` for `$1`, `$2` and so on.
 pub fn fill(template: &str, values: &[Expr]) -> Result<Expr> {
     let mut expr = Parser::new(&GenericDialect).try_with_sql(template)?.parse_expr()?;
-    let _: ControlFlow<()> = visit_expressions_mut(&mut expr, |expr| {
+    for_each_expr(&mut expr, |expr| {
         if let Expr::Value(value) = expr
             && let Value::Placeholder(name) = &value.value
             && let Some((_, value)) =
@@ -67,7 +68,6 @@ pub fn fill(template: &str, values: &[Expr]) -> Result<Expr> {
         {
             *expr = value.clone();
         }
-        ControlFlow::Continue(())
     });
     Ok(expr)
 }
@@ -85,4 +85,39 @@ pub fn call(function: &Function) -> Option<(String, Vec<Expr>)> {
         name.as_ident()?.value.to_lowercase(),
         list.args.iter().map(plain).collect::<Option<_>>()?,
     ))
+}
+
+/// Inner expressions come first.
+pub fn for_each_expr(node: &mut impl VisitMut, change: impl FnMut(&mut Expr)) {
+    struct Each<F>(F);
+    impl<F: FnMut(&mut Expr)> VisitorMut for Each<F> {
+        type Break = DataFusionError;
+
+        fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+            self.0(expr);
+            Flow::Continue(())
+        }
+    }
+    let _ = node.visit(&mut AnyVisitor(&mut Each(change)));
+}
+
+/// The walk over sqlparser's tree is huge, and would be compiled anew for each type of visitor.
+struct AnyVisitor<'a>(&'a mut dyn VisitorMut<Break = DataFusionError>);
+
+macro_rules! forward {
+    ($($hook:ident: $node:ty),*) => {$(
+        fn $hook(&mut self, node: &mut $node) -> Flow {
+            self.0.$hook(node)
+        }
+    )*};
+}
+
+impl VisitorMut for AnyVisitor<'_> {
+    type Break = DataFusionError;
+
+    forward!(
+        pre_visit_statement: ast::Statement, pre_visit_query: Query, post_visit_query: Query,
+        pre_visit_select: Select, post_visit_select: Select, pre_visit_table_factor: TableFactor,
+        pre_visit_relation: ObjectName, pre_visit_expr: Expr, post_visit_expr: Expr
+    );
 }

@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
     self, Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Expr, GroupsAccumulator,
     Volatility,
 };
+use datafusion::physical_expr::PhysicalExpr;
 
 use super::reference;
 use crate::state::accumulator::{ManyGroups, OneGroup, SlidingFrame};
@@ -69,10 +70,19 @@ impl Aggregate {
     }
 
     fn groups(&self, args: &AccumulatorArgs) -> Result<ManyGroups> {
-        self.refuse_distinct(args.is_distinct)?;
         let types: Vec<_> =
             args.expr_fields.iter().map(|field| field.data_type().clone()).collect();
-        let arguments = Arguments::from_physical(&self.signature, args.exprs, &types)?;
+        self.bind_physical(args.exprs, &types, args.is_distinct)
+    }
+
+    pub fn bind_physical(
+        &self,
+        exprs: &[Arc<dyn PhysicalExpr>],
+        types: &[DataType],
+        distinct: bool,
+    ) -> Result<ManyGroups> {
+        self.refuse_distinct(distinct)?;
+        let arguments = Arguments::from_physical(&self.signature, exprs, types)?;
         Ok(ManyGroups { layout: arguments.layout(), state: (self.bind)(&arguments)? })
     }
 }

@@ -1,6 +1,6 @@
 //! The SQL functions. Each file declares a function or a small family, and joins it to a kernel.
 
-mod aggregate;
+pub(crate) mod aggregate;
 mod bitmap;
 mod current_timezone;
 mod event_times;

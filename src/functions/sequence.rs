@@ -9,7 +9,7 @@ use datafusion::common::Result;
 use super::Aggregate;
 use crate::kernel::event::MAX_CONDITIONS;
 use crate::kernel::pattern::Pattern;
-use crate::state::{Arguments, Events, Parameter, Signature};
+use crate::state::{Arguments, Histories, Parameter, Signature, events};
 
 const FORMS: &[&[Parameter]] =
     &[&[Parameter::constant("pattern"), Parameter::TIME, Parameter::conditions(MAX_CONDITIONS)]];
@@ -19,9 +19,9 @@ pub static SEQUENCE_MATCH: Aggregate = Aggregate::new(
     |_| DataType::Boolean,
     |arguments| {
         let mut pattern = pattern(arguments)?;
-        Ok(Events::boxed(false, move |users| {
-            let matched = users.map(|events| pattern.count(events) > 0);
-            Ok(Arc::new(BooleanArray::new(matched.into(), users.nulls.take())))
+        Ok(events(arguments.conditions(), false, move |mut users| {
+            let matched = counts(&mut users, &mut pattern).into_iter().map(|count| count > 0);
+            Ok(Arc::new(BooleanArray::new(matched.collect(), users.nulls)))
         }))
     },
 );
@@ -29,10 +29,15 @@ pub static SEQUENCE_MATCH: Aggregate = Aggregate::new(
 pub static SEQUENCE_COUNT: Aggregate =
     Aggregate::counting(Signature { name: "sequence_count", forms: FORMS }, |arguments| {
         let mut pattern = pattern(arguments)?;
-        Ok(Events::boxed(false, move |users| {
-            Ok(Arc::new(Int64Array::from(users.map(|events| pattern.count(events) as i64))))
+        Ok(events(arguments.conditions(), false, move |mut users| {
+            Ok(Arc::new(Int64Array::from(counts(&mut users, &mut pattern))))
         }))
     });
+
+fn counts(users: &mut Histories, pattern: &mut Pattern) -> Vec<i64> {
+    let needed = pattern.conditions();
+    users.map(|met| (met & needed != needed).then_some(0), |events| pattern.count(events) as i64)
+}
 
 fn pattern(arguments: &Arguments) -> Result<Pattern> {
     let ticks_per_unit = arguments.time_scale().ticks_per_unit();

@@ -9,7 +9,7 @@ use datafusion::common::Result;
 use super::Aggregate;
 use crate::kernel::event::MAX_CONDITIONS;
 use crate::kernel::funnel::{Funnel, Mode};
-use crate::state::{Arguments, Events, GroupState, Parameter, Signature};
+use crate::state::{Arguments, GroupState, Parameter, Signature, events};
 
 const FORM: &[Parameter] = &[
     Parameter::constant("window"),
@@ -25,8 +25,11 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
     let window = arguments.duration("window")?;
     let mode = arguments.parse("mode", Mode::parse)?;
     let mut funnel = Funnel::new(window, mode, arguments.conditions());
-    Ok(Events::boxed(mode.sees_foreign_rows(), move |users| {
-        let depths = users.map(|events| funnel.depth(events) as i32);
-        Ok(Arc::new(Int32Array::new(depths.into(), users.nulls.take())))
+    Ok(events(arguments.conditions(), mode.sees_foreign_rows(), move |mut users| {
+        let depths = users.map(
+            |met| (met & 0b11 != 0b11).then_some(met as i32 & 1),
+            |events| funnel.depth(events) as i32,
+        );
+        Ok(Arc::new(Int32Array::new(depths.into(), users.nulls)))
     }))
 }

@@ -50,6 +50,29 @@ fn compare_condition_lists(a: u64, b: u64) -> Ordering {
     }
 }
 
+/// Puts events into standard order; fastest if they are nearly so, as in most logs.
+pub fn sort(events: &mut [Event]) {
+    /// From this length on, merging the sorted stretches pays for its scratch space.
+    const LONG_HISTORY: usize = 1_024;
+    if events.len() >= LONG_HISTORY {
+        return events.sort();
+    }
+    // An insertion sort, for as long as it has little to move.
+    let mut moves_left = 64 + 2 * events.len();
+    for next in 1..events.len() {
+        let (event, mut place) = (events[next], next);
+        while place > 0 && event < events[place - 1] {
+            events[place] = events[place - 1];
+            place -= 1;
+        }
+        events[place] = event;
+        match moves_left.checked_sub(next - place) {
+            Some(left) => moves_left = left,
+            None => return events.sort_unstable(),
+        }
+    }
+}
+
 /// The positions of the set bits, lowest first.
 pub fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
@@ -67,7 +90,7 @@ mod tests {
     fn ties_sort_by_their_condition_lists() {
         let mut events: Vec<_> = (0..64).map(|mask| Event { time: 0, mask }).collect();
         let mut expected = events.clone();
-        events.sort();
+        sort(&mut events);
         expected.sort_by_key(|event| (event.mask == 0, bits(event.mask).collect::<Vec<_>>()));
         assert_eq!(events, expected);
     }

@@ -10,6 +10,7 @@
 use bytemuck::Pod;
 use datafusion::arrow::array::{Array, LargeBinaryArray};
 use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use datafusion::arrow::datatypes::ArrowNativeType;
 use datafusion::common::{Result, resources_err};
 use datafusion::logical_expr::EmitTo;
 
@@ -19,7 +20,17 @@ use super::seen::Seen;
 /// Records in a chunk. Chunks never move, so growing costs neither a copy nor twice the memory.
 const CHUNK: usize = 16 * 1024;
 
-/// Fixed-size records, aligned like `u64`, for any number of groups.
+/// What the buffer can hold.
+pub trait Record: Pod + Send + Sync {
+    /// A number with the record's alignment, so that Arrow can take over a vector of records.
+    type Word: ArrowNativeType + Pod;
+}
+
+impl Record for i64 {
+    type Word = i64;
+}
+
+/// Fixed-size records for any number of groups.
 #[derive(Clone, Debug)]
 pub struct EventBuffer<R> {
     full: Vec<Chunk<R>>,
@@ -52,7 +63,7 @@ impl<R: Pod> Default for EventBuffer<R> {
     }
 }
 
-impl<R: Pod> EventBuffer<R> {
+impl<R: Record> EventBuffer<R> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -72,10 +83,26 @@ impl<R: Pod> EventBuffer<R> {
         keep: impl Fn(usize, &R) -> bool,
     ) -> Result<()> {
         self.mark(groups, usable, total)?;
-        let rows = records.zip(groups).enumerate().map(|(row, (record, &group))| {
-            (includes(usable, row) & keep(group, &record), group, record)
-        });
-        self.push(groups.len(), rows);
+        self.make_room(groups.len());
+        let (start, open) = (self.open.records.len(), &mut self.open);
+        open.groups.extend(groups.iter().map(|&group| group as u32));
+        open.records.extend(records);
+        let (groups, records) = (&mut open.groups[start..], &mut open.records[start..]);
+        let mut kept = records.len();
+        if usable.is_some()
+            || !groups.iter().zip(&*records).all(|(&group, record)| keep(group as usize, record))
+        {
+            kept = 0;
+            // No branch on whether a row is kept: that could not be predicted.
+            for row in 0..records.len() {
+                let (group, record) = (groups[row], records[row]);
+                (groups[kept], records[kept]) = (group, record);
+                kept += usize::from(includes(usable, row) & keep(group as usize, &record));
+            }
+        }
+        open.groups.truncate(start + kept);
+        open.records.truncate(start + kept);
+        self.len += kept;
         Ok(())
     }
 
@@ -87,13 +114,10 @@ impl<R: Pod> EventBuffer<R> {
         total: usize,
     ) -> Result<()> {
         self.mark(groups, states.nulls(), total)?;
-        let offsets = states.value_offsets();
-        let bytes = (offsets[states.len()] - offsets[0]) as usize;
-        let rows = states.iter().zip(groups).flat_map(|(state, &group)| {
+        for (state, &group) in states.iter().zip(groups) {
             let records = state.unwrap_or_default().chunks_exact(size_of::<R>());
-            records.map(move |record| (true, group, bytemuck::pod_read_unaligned(record)))
-        });
-        self.push(bytes / size_of::<R>(), rows);
+            self.extend(group, records.map(bytemuck::pod_read_unaligned));
+        }
         Ok(())
     }
 
@@ -105,9 +129,16 @@ impl<R: Pod> EventBuffer<R> {
         Ok(())
     }
 
-    /// Adds those of at most `most` rows whose flag is set, without a branch on the flag.
     #[inline]
-    fn push(&mut self, most: usize, rows: impl Iterator<Item = (bool, usize, R)>) {
+    fn extend(&mut self, group: usize, records: impl ExactSizeIterator<Item = R>) {
+        self.make_room(records.len());
+        self.len += records.len();
+        self.open.records.extend(records);
+        self.open.groups.resize(self.open.records.len(), group as u32);
+    }
+
+    #[inline]
+    fn make_room(&mut self, most: usize) {
         if self.open.records.len() + most > CHUNK && !self.open.records.is_empty() {
             let mut full = std::mem::replace(&mut self.open, Chunk::with_capacity(CHUNK.max(most)));
             full.groups.shrink_to_fit();
@@ -115,17 +146,6 @@ impl<R: Pod> EventBuffer<R> {
             self.full_bytes += full.heap_bytes();
             self.full.push(full);
         }
-        let Chunk { groups, records } = &mut self.open;
-        let start = records.len();
-        groups.resize(start + most, 0);
-        records.resize(start + most, R::zeroed());
-        let end = rows.fold(start, |end, (keep, group, record)| {
-            (groups[end], records[end]) = (group as u32, record);
-            end + usize::from(keep)
-        });
-        groups.truncate(end);
-        records.truncate(end);
-        self.len += end - start;
     }
 
     /// Removes groups, and renumbers the ones that stay.
@@ -139,7 +159,7 @@ impl<R: Pod> EventBuffer<R> {
         let mut all = self.take_records(self.groups());
         for (group, records) in all.slices().enumerate() {
             let kept = shorten(group, records);
-            self.push(kept, records[..kept].iter().map(|&record| (true, group, record)));
+            self.extend(group, records[..kept].iter().copied());
         }
     }
 
@@ -150,11 +170,11 @@ impl<R: Pod> EventBuffer<R> {
 
         // `offsets[group + 1]` is a group's length, then its start, and at last its end.
         let mut offsets = vec![0; count + 1];
-        for &group in chunks.iter().flat_map(|chunk| &chunk.groups) {
+        chunks.iter().flat_map(|chunk| &chunk.groups).for_each(|&group| {
             if let Some(length) = offsets.get_mut(group as usize + 1) {
                 *length += 1;
             }
-        }
+        });
         let length =
             offsets.iter_mut().fold(0, |start, slot| start + std::mem::replace(slot, start));
         let mut records = bytemuck::zeroed_vec(length);
@@ -165,7 +185,7 @@ impl<R: Pod> EventBuffer<R> {
                         records[*next] = record;
                         *next += 1;
                     }
-                    None => self.push(1, [(true, group as usize - count, record)].into_iter()),
+                    None => self.extend(group as usize - count, [record].into_iter()),
                 }
             }
         }
@@ -187,7 +207,7 @@ pub struct Grouped<R> {
     pub nulls: Option<NullBuffer>,
 }
 
-impl<R: Pod> Grouped<R> {
+impl<R: Record> Grouped<R> {
     /// One group for each row, holding its record if it is `usable` and `keep` accepts it.
     pub fn from_rows(
         rows: impl ExactSizeIterator<Item = R>,
@@ -232,7 +252,7 @@ impl<R: Pod> Grouped<R> {
     /// The records' own bytes, without a copy.
     pub fn into_states(self) -> LargeBinaryArray {
         let offsets = self.offsets.into_iter().map(|offset| (offset * size_of::<R>()) as i64);
-        let bytes = Buffer::from_vec(bytemuck::cast_vec::<R, u64>(self.records));
+        let bytes = Buffer::from_vec(bytemuck::cast_vec::<R, R::Word>(self.records));
         LargeBinaryArray::new(OffsetBuffer::new(offsets.collect()), bytes, self.nulls)
     }
 }

@@ -21,12 +21,12 @@ use datafusion::logical_expr::EmitTo;
 
 pub use arguments::{Arguments, constant_value};
 pub use earliest::Earliest;
-pub use events::Events;
+pub use events::{Histories, events};
 pub use flags::Flags;
-pub use rows::{Layout, Rows};
+pub use rows::{Layout, Rows, pack_narrow, pack_wide, true_rows};
 pub use sets::{Fold, Sets, integer_ids};
 pub use signature::{Kind, Parameter, Signature};
-pub use time::{TimeScale, from_ticks};
+pub use time::{TimeScale, from_ticks, to_ticks};
 
 /// The state of one aggregate call, for many groups.
 ///

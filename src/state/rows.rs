@@ -9,8 +9,8 @@ use crate::kernel::event::MAX_CONDITIONS;
 /// Where a call's columns and conditions stand among its arguments.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    columns: Vec<usize>,
-    conditions: Vec<usize>,
+    pub columns: Vec<usize>,
+    pub conditions: Vec<usize>,
 }
 
 /// What a [`GroupState`](super::GroupState) reads.
@@ -33,13 +33,10 @@ impl Layout {
 
     pub fn rows(&self, arguments: &[ArrayRef], filter: Option<&BooleanArray>) -> Rows {
         let pack = |conditions: &[usize]| {
-            let mut masks = vec![0; arguments[conditions[0]].len()];
-            for (bit, &condition) in conditions.iter().enumerate() {
-                for row in true_rows(arguments[condition].as_boolean()).set_indices() {
-                    masks[row] |= 1 << bit;
-                }
-            }
-            masks.into()
+            pack_wide(&Vec::from_iter(
+                conditions.iter().map(|&index| arguments[index].as_boolean()),
+            ))
+            .into()
         };
         Rows {
             columns: self.columns.iter().map(|&index| arguments[index].clone()).collect(),
@@ -54,6 +51,34 @@ impl Rows {
     pub fn usable(&self, column: &dyn Array) -> Option<NullBuffer> {
         NullBuffer::union(self.selected.as_ref(), column.nulls())
     }
+}
+
+/// For each row, bit `i` says whether it meets condition `i`, of 1 to 8.
+pub fn pack_narrow(conditions: &[&BooleanArray]) -> Vec<u8> {
+    let rows = conditions[0].len();
+    let mut masks = vec![[0; 8]; rows.div_ceil(8)];
+    for (bit, condition) in conditions.iter().enumerate() {
+        for (masks, &met) in masks.iter_mut().zip(true_rows(condition).sliced().iter()) {
+            // Eight rows at once: each bit of `met` moves to the lowest bit of a byte of its own.
+            let apart = (u64::from(met) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
+            let ones = (apart + 0x7f7f_7f7f_7f7f_7f7f) >> 7 & 0x0101_0101_0101_0101;
+            *masks = (u64::from_le_bytes(*masks) | ones << bit).to_le_bytes();
+        }
+    }
+    let mut masks = masks.into_flattened();
+    masks.truncate(rows);
+    masks
+}
+
+/// The same for 1 to 64 conditions.
+pub fn pack_wide(conditions: &[&BooleanArray]) -> Vec<u64> {
+    let mut masks = vec![0; conditions[0].len()];
+    for (byte, conditions) in conditions.chunks(8).enumerate() {
+        for (mask, narrow) in masks.iter_mut().zip(pack_narrow(conditions)) {
+            *mask |= u64::from(narrow) << (8 * byte);
+        }
+    }
+    masks
 }
 
 /// NULL counts as false.

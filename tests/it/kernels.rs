@@ -138,3 +138,27 @@ fn id_sets_behave_as_sets_in_every_form() {
         assert_eq!(members(intersection), &model_a & &model_b);
     }
 }
+
+#[test]
+fn crowded_ids_stay_whole() {
+    let mut rng = StdRng::seed_from_u64(6);
+    // 4,096 ids is where a Roaring container changes its form.
+    for (start, span) in [
+        (0, 4_096),
+        (3, 200_000),
+        ((1 << 32) - 9_000, 9_000),
+        ((1 << 32) - 500, 9_000),
+        (u64::MAX - 4_999, 5_000),
+    ] {
+        let (mut set, mut model) = (IdSet::default(), BTreeSet::new());
+        let crowd = Vec::from_iter((0..30_000).map(|_| start + rng.random_range(0..span)));
+        for id in crowd.into_iter().chain((0..4_096).map(|id| start + id)).chain([1 << 20, 1 << 40])
+        {
+            set.insert(id);
+            model.insert(id);
+        }
+        let mut bytes = Vec::new();
+        encode(&set.into(), &mut bytes);
+        assert!(RoaringTreemap::from(decode(&bytes).unwrap()).into_iter().eq(model));
+    }
+}

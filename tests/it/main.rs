@@ -1,6 +1,7 @@
 //! All integration tests share this binary, because each binary takes long to link.
 
 mod bitmaps;
+mod bucketed;
 mod docs;
 mod embedding;
 mod files;

@@ -38,8 +38,8 @@ async fn filled(call: &str, groups: usize) -> Box<dyn GroupsAccumulator> {
 #[tokio::test]
 async fn size_follows_the_contents_and_collapses_on_emit() {
     let bytes_for_each_row = [
-        ("window_funnel(9, 'default', t, t >= 0)", 20),
-        ("sequence_count('(?1)', t, t % 4 = 0)", 5),
+        ("window_funnel(9, 'default', t, t >= 0)", 13),
+        ("sequence_count('(?1)', t, t % 4 = 0)", 3),
         ("event_sequence(false, 1000, t)", 12),
         ("intersect_count(t * 4294967296, t >= 0, true)", 8),
     ];

@@ -7,6 +7,7 @@
 use roaring::RoaringTreemap;
 
 use super::codec;
+use super::window::Window;
 
 /// Below this length a list is not worth sorting early.
 const SHORT_LIST: usize = 64;
@@ -40,7 +41,7 @@ impl From<Vec<u64>> for IdSet {
 
 impl From<RoaringTreemap> for IdSet {
     fn from(bitmap: RoaringTreemap) -> Self {
-        let mut measured = Measured { bitmap, bytes: 0, credit: 0 };
+        let mut measured = Measured { bitmap, window: Window::default(), bytes: 0, credit: 0 };
         measured.measure();
         Self(Form::Roaring(Box::new(measured)))
     }
@@ -53,7 +54,7 @@ impl From<IdSet> for RoaringTreemap {
                 sort_and_dedup(&mut ids);
                 roaring_from_sorted(&ids)
             }
-            Form::Roaring(measured) => measured.bitmap,
+            Form::Roaring(measured) => measured.into_bitmap(),
         }
     }
 }
@@ -69,8 +70,8 @@ impl IdSet {
                 self.insert(id);
             }
             Form::Roaring(measured) => {
-                if measured.bitmap.insert(id) {
-                    measured.grew(size_of::<u16>());
+                if !measured.window.insert(id) {
+                    measured.insert(id);
                 }
             }
         }
@@ -95,8 +96,9 @@ impl IdSet {
             (Form::List(ids), other) if ids.is_empty() => self.0 = other,
             (_, Form::List(others)) => others.into_iter().for_each(|id| self.insert(id)),
             (Form::Roaring(measured), Form::Roaring(other)) => {
-                measured.bitmap |= other.bitmap;
-                measured.grew(other.bytes);
+                let bytes = other.bytes;
+                measured.bitmap |= other.into_bitmap();
+                measured.grew(bytes);
             }
             (Form::List(_), other) => {
                 let list = std::mem::replace(self, Self(other));
@@ -108,10 +110,11 @@ impl IdSet {
     /// Keeps only the members that `other` has too.
     pub fn intersect(&mut self, other: Self) {
         *self = match (std::mem::take(self).0, other.0) {
-            (Form::Roaring(a), Form::Roaring(b)) => (a.bitmap & b.bitmap).into(),
+            (Form::Roaring(a), Form::Roaring(b)) => (a.into_bitmap() & b.into_bitmap()).into(),
             (Form::List(mut ids), Form::Roaring(other))
             | (Form::Roaring(other), Form::List(mut ids)) => {
-                ids.retain(|&id| other.bitmap.contains(id));
+                let other = other.into_bitmap();
+                ids.retain(|&id| other.contains(id));
                 ids.into()
             }
             (Form::List(mut ids), Form::List(mut others)) => {
@@ -132,6 +135,7 @@ impl IdSet {
         let other = RoaringTreemap::from(other);
         match &mut self.0 {
             Form::Roaring(measured) => {
+                measured.window.close(&mut measured.bitmap);
                 measured.bitmap ^= &other;
                 measured.grew(other.serialized_size());
             }
@@ -146,7 +150,7 @@ impl IdSet {
                 sort_and_dedup(&mut ids);
                 ids.len() as u64
             }
-            Form::Roaring(measured) => measured.bitmap.len(),
+            Form::Roaring(measured) => measured.into_bitmap().len(),
         }
     }
 
@@ -166,7 +170,7 @@ impl IdSet {
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
             Form::List(ids) => ids.capacity() * size_of::<u64>(),
-            Form::Roaring(measured) => measured.bytes,
+            Form::Roaring(measured) => measured.bytes + measured.window.heap_bytes(),
         }
     }
 }
@@ -184,12 +188,26 @@ fn roaring_from_sorted(ids: &[u64]) -> RoaringTreemap {
 #[derive(Clone, Debug)]
 struct Measured {
     bitmap: RoaringTreemap,
+    /// More members.
+    window: Window,
     bytes: usize,
     /// Estimated growth left before the next measurement, which walks every container.
     credit: usize,
 }
 
 impl Measured {
+    fn insert(&mut self, id: u64) {
+        if self.bitmap.insert(id) {
+            self.grew(size_of::<u16>());
+        }
+        self.window.missed(&mut self.bitmap);
+    }
+
+    fn into_bitmap(mut self) -> RoaringTreemap {
+        self.window.close(&mut self.bitmap);
+        self.bitmap
+    }
+
     #[inline]
     fn grew(&mut self, bytes: usize) {
         self.bytes += bytes;

@@ -4,6 +4,7 @@ mod codec;
 mod expression;
 mod hash;
 mod id_set;
+mod window;
 
 pub use codec::{decode, encode, encode_id};
 pub use expression::SetExpression;

@@ -6,6 +6,8 @@
 mod mode;
 mod ties;
 
+use std::hint::select_unpredictable;
+
 pub use mode::Mode;
 use ties::Ties;
 
@@ -48,6 +50,8 @@ pub struct Funnel {
     /// Chains that the current row made; or the current time, where times must rise.
     fresh: Chains,
     ties: Ties,
+    /// For each depth, when the window of the latest chain ends; and a spare for rows that meet no step.
+    deadlines: [u64; MAX_CONDITIONS + 2],
     depth: usize,
 }
 
@@ -55,11 +59,25 @@ impl Funnel {
     /// A funnel of 1 to [`MAX_CONDITIONS`] `steps`, to be completed within `window` ticks.
     pub fn new(window: u64, mode: Mode, steps: usize) -> Self {
         let (ready, fresh) = (Chains::NONE, Chains::NONE);
-        Self { window, mode, steps, ready, fresh, ties: Ties::default(), depth: 0 }
+        Self {
+            window,
+            mode,
+            steps,
+            ready,
+            fresh,
+            ties: Ties::default(),
+            deadlines: [0; _],
+            depth: 0,
+        }
     }
 
     /// The length of the longest chain among `events`, which are in standard order.
     pub fn depth(&mut self, events: &[Event]) -> usize {
+        if self.mode.forbids_nothing()
+            && let Some(depth) = self.plain_depth(events)
+        {
+            return depth;
+        }
         (self.ready.live, self.fresh.live, self.depth) = (0, 0, 0);
         for tied in events.chunk_by(|a, b| a.time == b.time) {
             if self.needs_matching(tied) {
@@ -73,6 +91,30 @@ impl Funnel {
             self.ready.absorb(&mut self.fresh);
         }
         self.depth
+    }
+
+    /// The same pass without a branch on the events, which no processor can predict. `None` if a row
+    /// meets several steps, or if the times span all 64 bits.
+    #[inline]
+    fn plain_depth(&mut self, events: &[Event]) -> Option<usize> {
+        // Times count from 1, so that a deadline of 0 can stand for no chain.
+        let origin = events.first()?.time;
+        events.last()?.time.abs_diff(origin).checked_add(1)?;
+        let deadlines = &mut self.deadlines;
+        deadlines[..=self.steps].fill(0);
+        let mut several = 0;
+        for event in events {
+            let (now, step) = (
+                event.time.wrapping_sub(origin).cast_unsigned() + 1,
+                event.mask.trailing_zeros() as usize,
+            );
+            several |= event.mask & event.mask.wrapping_sub(1);
+            deadlines[0] = now.saturating_add(self.window);
+            let in_time = select_unpredictable(deadlines[step] >= now, deadlines[step], 0);
+            deadlines[step + 1] = deadlines[step + 1].max(in_time);
+        }
+        (several == 0)
+            .then(|| deadlines[1..=self.steps].iter().filter(|&&deadline| deadline > 0).count())
     }
 
     /// Standard order is the best order for tied rows, unless some meet several steps.

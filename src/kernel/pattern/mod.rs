@@ -47,6 +47,14 @@ impl Pattern {
         Self { elements, spans: Vec::new(), longer_spans: Vec::new(), windows: Vec::new() }
     }
 
+    /// The conditions that the pattern names, as a mask.
+    pub fn conditions(&self) -> u64 {
+        self.elements
+            .iter()
+            .filter(|element| element.mask != u64::MAX)
+            .fold(0, |all, element| all | element.mask)
+    }
+
     /// The largest number of matches that neither overlap nor interleave.
     ///
     /// `events` are in standard order, and each meets a condition.

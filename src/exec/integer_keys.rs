@@ -1,0 +1,120 @@
+//! Numbers the groups of one BIGINT key. DataFusion's table is built for sizes beyond the cache,
+//! and within it takes over twice as long as plain linear probing.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::common::{Result, internal_err};
+use datafusion::logical_expr::EmitTo;
+use datafusion::physical_plan::aggregates::group_values::GroupValues;
+
+const VACANT: u32 = u32::MAX;
+/// Slots for each group, at least. Most probes then hit at once, and so are predicted.
+const SPARSITY: usize = 4;
+
+pub struct IntegerKeys {
+    /// Each group's key.
+    keys: Vec<i64>,
+    null_group: Option<usize>,
+    /// Groups, by the hash of their key. The length is a power of two.
+    slots: Vec<u32>,
+    /// Random, so that no choice of ids can crowd the slots.
+    seed: u64,
+}
+
+impl Default for IntegerKeys {
+    fn default() -> Self {
+        Self {
+            keys: Vec::new(),
+            null_group: None,
+            slots: vec![VACANT; 1_024],
+            seed: RandomState::new().hash_one(0),
+        }
+    }
+}
+
+impl IntegerKeys {
+    /// The slot that holds the group of `key`, or else the one that is to.
+    #[inline]
+    fn slot(&self, key: i64) -> usize {
+        let product = u128::from(key.cast_unsigned() ^ self.seed) * 0xd6e8_feb8_6659_fd93;
+        let mut slot = (product as u64 ^ (product >> 64) as u64) as usize;
+        loop {
+            slot &= self.slots.len() - 1;
+            if self.keys.get(self.slots[slot] as usize).is_none_or(|&known| known == key) {
+                return slot;
+            }
+            slot += 1;
+        }
+    }
+
+    #[inline]
+    fn group(&mut self, key: i64) -> usize {
+        let slot = self.slot(key);
+        if self.slots[slot] == VACANT { self.add(slot, key) } else { self.slots[slot] as usize }
+    }
+
+    #[inline(never)]
+    fn add(&mut self, slot: usize, key: i64) -> usize {
+        self.slots[slot] = self.keys.len() as u32;
+        self.keys.push(key);
+        if self.keys.len() * SPARSITY > self.slots.len() {
+            self.slots = vec![VACANT; self.slots.len() * 4];
+            for group in (0..self.keys.len()).filter(|&group| Some(group) != self.null_group) {
+                let slot = self.slot(self.keys[group]);
+                self.slots[slot] = group as u32;
+            }
+        }
+        self.keys.len() - 1
+    }
+
+    fn null_group(&mut self) -> usize {
+        *self.null_group.get_or_insert_with(|| {
+            self.keys.push(0);
+            self.keys.len() - 1
+        })
+    }
+}
+
+impl GroupValues for IntegerKeys {
+    fn intern(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
+        let keys = columns[0].as_primitive::<Int64Type>();
+        groups.clear();
+        if keys.null_count() == 0 {
+            groups.extend(keys.values().iter().map(|&key| self.group(key)));
+        } else {
+            groups.extend(keys.iter().map(|key| match key {
+                Some(key) => self.group(key),
+                None => self.null_group(),
+            }));
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        self.keys.capacity() * size_of::<i64>() + size_of_val(&self.slots[..])
+    }
+
+    fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    fn emit(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
+        if emit != EmitTo::All {
+            return internal_err!("a bucket's groups leave together");
+        }
+        let Self { keys, null_group, .. } = std::mem::take(self);
+        let nulls = null_group.map(|null| (0..keys.len()).map(|group| group != null).collect());
+        Ok(vec![Arc::new(Int64Array::new(keys.into(), nulls))])
+    }
+
+    fn clear_shrink(&mut self, _rows: usize) {
+        *self = Self::default();
+    }
+}

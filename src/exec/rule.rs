@@ -1,0 +1,173 @@
+//! Plans aggregations that call a behaviour function.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::projection::ProjectionExpr;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::Settings;
+use super::day::speed_up_casts;
+use super::operator::BucketedAggregateExec;
+use super::recipe::Recipe;
+use crate::functions::aggregate::Aggregate;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// A range of a file that is smaller than this is not worth opening on its own.
+const LEAST_RANGE_BYTES: u64 = 4 << 20;
+
+/// Our operator promises no order and no partitioning, so the rule must run before DataFusion adds
+/// what the operators above it need. A host that has removed that step keeps its own plans.
+pub fn install(builder: &mut SessionStateBuilder) {
+    let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
+    if extensions.get::<Settings>().is_none() {
+        extensions.insert(Settings::default());
+    }
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    if let Some(position) = rules.iter().position(|rule| rule.name() == "EnsureRequirements") {
+        rules.insert(position, Arc::new(BehaviorAggregates));
+    }
+}
+
+#[derive(Debug)]
+struct BehaviorAggregates;
+
+impl PhysicalOptimizerRule for BehaviorAggregates {
+    fn name(&self) -> &str {
+        "BehaviorAggregates"
+    }
+
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        if !Settings::of(config).optimize {
+            return Ok(plan);
+        }
+        plan.transform_up(|plan| {
+            Ok(replan(&plan, config)?.map_or(Transformed::no(plan), Transformed::yes))
+        })
+        .data()
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+fn replan(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
+    let first = match last.mode() {
+        AggregateMode::Single | AggregateMode::SinglePartitioned => Some(last),
+        AggregateMode::Final | AggregateMode::FinalPartitioned => last
+            .input()
+            .downcast_ref::<AggregateExec>()
+            .filter(|first| *first.mode() == AggregateMode::Partial),
+        _ => None,
+    };
+    let Some(first) = first.filter(|first| is_understood(first)) else { return Ok(None) };
+    let input = tune_input(first.input(), config)?;
+    let schema = input.schema();
+
+    if first.group_expr().is_empty() {
+        // One group needs no buckets.
+        let tune = |call: &Arc<AggregateFunctionExpr>| {
+            let exprs = call
+                .expressions()
+                .iter()
+                .map(|expr| speed_up_casts(expr, &schema))
+                .collect::<Result<_>>()?;
+            Ok(call.with_new_expressions(exprs, Vec::new()).map_or(call.clone(), Arc::new))
+        };
+        let calls = first.aggr_expr().iter().map(tune).collect::<Result<Vec<_>>>()?;
+        let tuned = with_child(Arc::new(first.with_new_aggr_exprs(calls)), input)?;
+        return Ok(Some(if std::ptr::eq(first, last) {
+            tuned
+        } else {
+            with_child(plan.clone(), tuned)?
+        }));
+    }
+
+    let (recipe, exprs) = Recipe::new(first, plan.schema())?;
+    let exprs =
+        exprs.iter().map(|expr| speed_up_casts(expr, &schema)).collect::<Result<Vec<_>>>()?;
+    #[cfg(feature = "lake")]
+    let (input, exprs) = super::push_down::push_down(&input, &exprs)?.unwrap_or((input, exprs));
+    Ok(Some(Arc::new(BucketedAggregateExec::new(
+        input,
+        exprs,
+        Arc::new(recipe),
+        config.execution.target_partitions,
+    ))))
+}
+
+fn is_understood(aggregation: &AggregateExec) -> bool {
+    let calls = aggregation.aggr_expr();
+    calls.iter().any(|call| Aggregate::of(call.fun()).is_some())
+        && calls.iter().all(|call| call.order_bys().is_empty())
+        && !aggregation.group_expr().has_grouping_set()
+        && aggregation.limit_options().is_none()
+        && !aggregation.input().boundedness().is_unbounded()
+}
+
+fn with_child(plan: Plan, child: Plan) -> Result<Plan> {
+    plan.map_children(|_| Ok(Transformed::yes(child.clone()))).data()
+}
+
+/// Speeds up the filters and projections that lead down to a scan, and the scan.
+fn tune_input(plan: &Plan, config: &ConfigOptions) -> Result<Plan> {
+    if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        let input = tune_input(projection.input(), config)?;
+        let tune = |output: &ProjectionExpr| {
+            Ok((speed_up_casts(&output.expr, &input.schema())?, output.alias.clone()))
+        };
+        let outputs = projection.expr().iter().map(tune).collect::<Result<Vec<_>>>()?;
+        return Ok(Arc::new(ProjectionExec::try_new(outputs, input)?));
+    }
+    if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+        return with_child(plan.clone(), tune_input(filter.input(), config)?);
+    }
+    let scan = plan
+        .downcast_ref::<DataSourceExec>()
+        .and_then(|scan| scan.data_source().downcast_ref::<FileScanConfig>());
+    Ok(match scan.filter(|scan| can_steal_ranges(scan, config)) {
+        Some(scan) => {
+            let ranges =
+                |group: &FileGroup| group.iter().flat_map(|file| ranges(file, config)).collect();
+            let mut scan = scan.clone();
+            scan.file_groups = scan.file_groups.iter().map(ranges).collect();
+            DataSourceExec::from_data_source(scan)
+        }
+        None => plan.clone(),
+    })
+}
+
+fn can_steal_ranges(scan: &FileScanConfig, config: &ConfigOptions) -> bool {
+    scan.file_source.file_type() == "parquet"
+        && config.optimizer.repartition_file_scans
+        && config.execution.enable_file_stream_work_stealing
+        && config.execution.target_partitions > 1
+        && !scan.preserve_order
+        && scan.output_ordering.is_empty()
+        && scan.output_partitioning.is_none()
+        && scan.limit.is_none()
+}
+
+/// Partitions take whole ranges from a shared queue. With one range for each file, the few row
+/// groups of a narrow date range would all fall to one core.
+fn ranges(file: &PartitionedFile, config: &ConfigOptions) -> impl Iterator<Item = PartitionedFile> {
+    let (start, end) = file.range();
+    let count =
+        ((end - start) / LEAST_RANGE_BYTES).clamp(1, 4 * config.execution.target_partitions as u64);
+    let bound = move |index| (start + (end - start) * index / count) as i64;
+    (0..count).map(move |index| file.clone().with_range(bound(index), bound(index + 1)))
+}

@@ -1,0 +1,109 @@
+//! Runs on disk. Neighbouring buckets share a file, a *lane*, to keep few files open.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
+use datafusion::physical_plan::SpillManager;
+use datafusion::physical_plan::metrics::SpillMetrics;
+
+use super::recipe::Recipe;
+use super::run::{BUCKETS, Content, Run};
+
+const LANES: usize = 32;
+
+/// Appends a batch; or, given none, closes the file. DataFusion does not export its writer's type.
+type Writer = Box<dyn FnMut(Option<&RecordBatch>) -> Result<Option<Arc<dyn SpillFile>>> + Send>;
+
+/// Writes and reads the files of one operator.
+#[derive(Clone)]
+pub struct Disk([SpillManager; 2]);
+
+impl Disk {
+    pub fn new(recipe: &Recipe, context: &TaskContext, metrics: &SpillMetrics) -> Self {
+        Self([&recipe.states, &recipe.rows].map(|schema| {
+            SpillManager::new(context.runtime_env(), metrics.clone(), schema.clone())
+                .with_compression_type(context.session_config().spill_compression())
+        }))
+    }
+
+    fn create(&self, content: Content) -> Result<Writer> {
+        let mut file = self.0[content as usize].create_in_progress_file("BucketedAggregateExec")?;
+        Ok(Box::new(move |batch| match batch {
+            Some(batch) => file.append_batch(batch).map(|_| None),
+            None => file.finish(),
+        }))
+    }
+
+    pub fn read(
+        &self,
+        content: Content,
+        file: Arc<dyn SpillFile>,
+    ) -> Result<SendableRecordBatchStream> {
+        self.0[content as usize].read_spill_as_stream_unbuffered(file, None)
+    }
+}
+
+#[derive(Default)]
+struct OpenLane {
+    writers: [Option<Writer>; 2],
+    rows: usize,
+    bytes: usize,
+}
+
+/// A lane's files are removed when it is dropped.
+pub struct Lane {
+    pub files: Vec<(Content, Arc<dyn SpillFile>)>,
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+/// Lanes that any partition may write to.
+pub struct Lanes {
+    disk: Disk,
+    lanes: [Mutex<OpenLane>; LANES],
+}
+
+impl Lanes {
+    pub fn new(disk: Disk) -> Self {
+        Self { disk, lanes: Default::default() }
+    }
+
+    pub fn write(&self, run: &Run) -> Result<()> {
+        for (index, lane) in self.lanes.iter().enumerate() {
+            let buckets = index * BUCKETS / LANES..(index + 1) * BUCKETS / LANES;
+            let Some(batch) = Run::gather(std::slice::from_ref(run), &buckets)? else { continue };
+            let mut lane = lane.lock().unwrap_or_else(PoisonError::into_inner);
+            lane.rows += batch.num_rows();
+            lane.bytes += run.bytes_of(&buckets);
+            let writer = match &mut lane.writers[run.content as usize] {
+                Some(writer) => writer,
+                none => none.insert(self.disk.create(run.content)?),
+            };
+            writer(Some(&batch))?;
+        }
+        Ok(())
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.lock().unwrap_or_else(PoisonError::into_inner).rows > 0)
+    }
+
+    /// Closes the lanes that were written to.
+    pub fn finish(&self) -> Result<Vec<Lane>> {
+        let mut finished = Vec::new();
+        for lane in &self.lanes {
+            let OpenLane { writers, rows, bytes } =
+                std::mem::take(&mut *lane.lock().unwrap_or_else(PoisonError::into_inner));
+            let mut files = Vec::new();
+            for (content, writer) in [Content::States, Content::Rows].into_iter().zip(writers) {
+                if let Some(mut writer) = writer {
+                    files.extend(writer(None)?.map(|file| (content, file)));
+                }
+            }
+            finished.extend((rows > 0).then_some(Lane { files, rows, bytes }));
+        }
+        Ok(finished)
+    }
+}

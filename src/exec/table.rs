@@ -1,0 +1,171 @@
+//! One hash table of groups, with an accumulator for each call.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, SchemaRef, UInt8Type, UInt64Type};
+use datafusion::common::{Result, internal_err};
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use datafusion::physical_expr::GroupsAccumulatorAdapter;
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+
+use super::integer_keys::IntegerKeys;
+use super::recipe::{Argument, Function, Recipe, conform};
+use super::run::Content;
+use crate::state::{GroupState, Rows, true_rows};
+
+enum Accumulator {
+    /// Takes the masks as they are, where a `GroupsAccumulator` would need them unpacked.
+    Ours(Box<dyn GroupState>),
+    Other(Box<dyn GroupsAccumulator>),
+}
+
+pub struct Table {
+    recipe: Arc<Recipe>,
+    keys: Box<dyn GroupValues>,
+    accumulators: Vec<Accumulator>,
+    /// The group of each row of the current batch.
+    groups: Vec<usize>,
+}
+
+impl Table {
+    pub fn new(recipe: &Arc<Recipe>) -> Result<Self> {
+        let accumulator = |function: &Function| {
+            Ok(match function {
+                Function::Ours { blank, .. } => Accumulator::Ours(blank.clone_state()),
+                Function::Other { call, .. } if call.groups_accumulator_supported() => {
+                    Accumulator::Other(call.create_groups_accumulator()?)
+                }
+                Function::Other { call, .. } => {
+                    let call = call.clone();
+                    Accumulator::Other(Box::new(GroupsAccumulatorAdapter::new(move || {
+                        call.create_accumulator()
+                    })))
+                }
+            })
+        };
+        let schema = Arc::new(recipe.rows.project(&Vec::from_iter(0..recipe.keys))?);
+        let keys = match &schema.fields()[..] {
+            [key] if *key.data_type() == DataType::Int64 => Box::new(IntegerKeys::default()),
+            _ => new_group_values(schema, &GroupOrdering::None)?,
+        };
+        Ok(Self {
+            recipe: recipe.clone(),
+            keys,
+            accumulators: recipe
+                .calls
+                .iter()
+                .map(|call| accumulator(&call.function))
+                .collect::<Result<_>>()?,
+            groups: Vec::new(),
+        })
+    }
+
+    pub fn groups(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// The memory that it takes to emit the groups, which copies their state.
+    pub fn peak_bytes(&self) -> usize {
+        let size = |accumulator: &Accumulator| match accumulator {
+            Accumulator::Ours(state) => state.heap_bytes(),
+            Accumulator::Other(accumulator) => accumulator.size(),
+        };
+        self.keys.size() + 2 * self.accumulators.iter().map(size).sum::<usize>()
+    }
+
+    pub fn add(&mut self, content: Content, batch: &RecordBatch) -> Result<()> {
+        self.keys.intern(&batch.columns()[..self.recipe.keys], &mut self.groups)?;
+        match content {
+            Content::Rows => self.update(batch),
+            Content::States => self.merge(batch),
+        }
+    }
+
+    fn update(&mut self, rows: &RecordBatch) -> Result<()> {
+        let (groups, total) = (&self.groups, self.keys.len());
+        for (call, accumulator) in self.recipe.calls.iter().zip(&mut self.accumulators) {
+            let filter = call.filter.map(|column| rows.column(column).as_boolean());
+            match (&call.function, accumulator) {
+                (Function::Ours { columns, masks, .. }, Accumulator::Ours(state)) => {
+                    let widen = |masks: &ArrayRef| match masks.as_primitive_opt::<UInt8Type>() {
+                        Some(narrow) => narrow.values().iter().copied().map(u64::from).collect(),
+                        None => masks.as_primitive::<UInt64Type>().values().clone(),
+                    };
+                    let rows = Rows {
+                        columns: columns
+                            .iter()
+                            .map(|&column| rows.column(column).clone())
+                            .collect(),
+                        masks: masks.iter().map(|&column| widen(rows.column(column))).collect(),
+                        selected: filter.map(|filter| true_rows(filter).into()),
+                    };
+                    state.update(&rows, groups, total)?;
+                }
+                (Function::Other { arguments, .. }, Accumulator::Other(accumulator)) => {
+                    let value = |argument: &Argument| match argument {
+                        Argument::Constant(value) => value.to_array_of_size(rows.num_rows()),
+                        Argument::Column(column, data_type) => {
+                            conform(rows.column(*column), data_type)
+                        }
+                    };
+                    let values = arguments.iter().map(value).collect::<Result<Vec<_>>>()?;
+                    accumulator.update_batch(&values, groups, filter, total)?;
+                }
+                _ => return internal_err!("an accumulator does not belong to its call"),
+            }
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, states: &RecordBatch) -> Result<()> {
+        let (groups, total) = (&self.groups, self.keys.len());
+        let mut columns = states.columns()[self.recipe.keys..].iter();
+        for (call, accumulator) in self.recipe.calls.iter().zip(&mut self.accumulators) {
+            let own = call
+                .state_fields
+                .iter()
+                .zip(&mut columns)
+                .map(|(field, column)| conform(column, field.data_type()));
+            let own = own.collect::<Result<Vec<_>>>()?;
+            match accumulator {
+                Accumulator::Ours(state) => state.merge(own[0].as_binary(), groups, total)?,
+                Accumulator::Other(accumulator) => accumulator.merge_batch(&own, groups, total)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn into_states(self) -> Result<RecordBatch> {
+        let schema = self.recipe.states.clone();
+        self.emit(schema, |accumulator| match accumulator {
+            Accumulator::Ours(mut state) => Ok(vec![Arc::new(state.take_states(EmitTo::All)?)]),
+            Accumulator::Other(mut accumulator) => accumulator.state(EmitTo::All),
+        })
+    }
+
+    pub fn into_results(self) -> Result<RecordBatch> {
+        let schema = self.recipe.results.clone();
+        self.emit(schema, |accumulator| match accumulator {
+            Accumulator::Ours(mut state) => Ok(vec![state.take_results(EmitTo::All)?]),
+            Accumulator::Other(mut accumulator) => Ok(vec![accumulator.evaluate(EmitTo::All)?]),
+        })
+    }
+
+    fn emit(
+        mut self,
+        schema: SchemaRef,
+        take: fn(Accumulator) -> Result<Vec<ArrayRef>>,
+    ) -> Result<RecordBatch> {
+        let mut columns = self.keys.emit(EmitTo::All)?;
+        for accumulator in self.accumulators {
+            columns.extend(take(accumulator)?);
+        }
+        let columns = columns
+            .iter()
+            .zip(schema.fields())
+            .map(|(column, field)| conform(column, field.data_type()));
+        Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
+    }
+}

@@ -1,0 +1,301 @@
+//! The bucketed aggregate gives the stock plan's answers, in memory and from disk.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::{
+    ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray,
+};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_behavior::BehaviorBuilder;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use tempfile::TempDir;
+
+use crate::support::{Table, metric, query, run_plan};
+
+const OPERATOR: &str = "BucketedAggregateExec";
+const AMPLE: usize = 1 << 32;
+const FUNNEL: &str = "window_funnel(86400, 'default', ts, event = 'view', event = 'cart')";
+
+const KEYS: [&str; 9] = [
+    "u",
+    "u",
+    "'a name that is no short one ' || u",
+    "event, u",
+    "u % 7",
+    "event",
+    "CAST(ts AS DATE), u % 500",
+    "arrow_cast(u % 9000, 'Dictionary(Int32, Int64)')",
+    "(u % 3) * -0.0, [u]",
+];
+const OURS: [&str; 8] = [
+    "window_funnel(86400, 'strict_order', ts, event = 'view', event IN ('cart', 'buy'), n > 5)",
+    "window_funnel(3600, 'default', ts, event < 'c', NOT (event LIKE '%ar%'), event ~ 'u', event IS NULL)",
+    "sequence_count('(?1).*(?9)', ts, event = 'view', event = 'a', event = 'b', event = 'c', event = 'd', \
+     event = 'e', event = 'f', event = 'g', event <> 'view' OR event = 'h')",
+    "retention(CAST(ts AS DATE) = '1969-12-31' AND event = 'view', CAST(ts AS DATE) = '1970-01-01', event IN ('buy', NULL))",
+    "retention(event = 'view', true) FILTER (WHERE event <> 'buy')",
+    "event_sequence(true, 3, ts) FILTER (WHERE n % 2 = 0)",
+    "intersect_count(to_bitmap(n), event, 'view', 'cart')",
+    "bitmap_union(n)",
+];
+const OTHERS: [&str; 7] = [
+    "count(*)",
+    "sum(n) FILTER (WHERE event = 'buy')",
+    "min(event)",
+    "count(DISTINCT n)",
+    "median(n)",
+    "count(event = 'view')",
+    "max(arrow_cast(event, 'Dictionary(Int32, Utf8)'))",
+];
+const FILTERS: [&str; 6] = [
+    "true",
+    "true",
+    "event IN ('view', 'cart', 'buy', 'x')",
+    "event <> 'cart' AND n > 0",
+    "ts >= '1970-01-01'",
+    "n + 0 < 0",
+];
+
+/// Three files: with dictionaries, with ones that overflow into plain pages, and with none.
+fn events(rng: &mut StdRng, users: i64, rows_in_file: usize) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (file, dictionary_bytes) in [1 << 20, 40, 0].into_iter().enumerate() {
+        let mut numbers = |range: std::ops::Range<i64>| {
+            Vec::from_iter(
+                (0..rows_in_file)
+                    .map(|_| rng.random_ratio(49, 50).then(|| rng.random_range(range.clone()))),
+            )
+        };
+        let name = |n: i64| {
+            ["view", "view", "cart", "buy"]
+                .get(n as usize % 5)
+                .map_or(format!("a rare event, number {n}"), |name| name.to_string())
+        };
+        let columns: [(_, ArrayRef); 4] = [
+            ("u", Arc::new(Int64Array::from(numbers(0..users)))),
+            ("ts", Arc::new(TimestampMillisecondArray::from(numbers(-100_000_000..100_000_000)))),
+            (
+                "event",
+                Arc::new(StringArray::from_iter(numbers(0..50).into_iter().map(|n| n.map(name)))),
+            ),
+            ("n", Arc::new(Int64Array::from(numbers(0..10)))),
+        ];
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let properties = WriterProperties::builder()
+            .set_max_row_group_row_count(Some(3_000))
+            .set_write_batch_size(10)
+            .set_dictionary_enabled(dictionary_bytes > 0)
+            .set_dictionary_page_size_limit(dictionary_bytes);
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true);
+        let file = File::create(folder.path().join(format!("{file}.parquet"))).unwrap();
+        let mut writer = ArrowWriter::try_new_with_options(file, batch.schema(), options).unwrap();
+        writer.write(&batch).unwrap();
+        writer.close().unwrap();
+    }
+    folder
+}
+
+struct Engine {
+    context: SessionContext,
+    spill_folder: TempDir,
+}
+
+impl Engine {
+    async fn new(events: &TempDir, config: SessionConfig, memory: usize, disk: u64) -> Self {
+        let spill_folder = tempfile::tempdir().unwrap();
+        let mode = DiskManagerMode::Directories(vec![spill_folder.path().into()]);
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(memory)))
+            .with_disk_manager_builder(
+                DiskManagerBuilder::default().with_mode(mode).with_max_temp_directory_size(disk),
+            );
+        let builder = SessionStateBuilder::new_with_default_features()
+            .with_config(config)
+            .with_runtime_env(runtime.build_arc().unwrap());
+        let context = SessionContext::new_with_state(builder.build_with_behavior().unwrap());
+        context
+            .register_parquet("e", events.path().to_str().unwrap(), Default::default())
+            .await
+            .unwrap();
+        Self { context, spill_folder }
+    }
+
+    async fn sorted(&self, sql: &str) -> (Table, Arc<dyn ExecutionPlan>) {
+        let (mut rows, plan) =
+            run_plan(&self.context, sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        rows.sort();
+        (rows, plan)
+    }
+
+    /// Aborted tasks let go of their memory and files on their next turn.
+    async fn assert_clean(&self) {
+        let files = || {
+            self.spill_folder
+                .path()
+                .read_dir()
+                .unwrap()
+                .flat_map(|folder| folder.unwrap().path().read_dir().unwrap())
+                .count()
+        };
+        let left = || (files(), self.context.runtime_env().memory_pool.reserved());
+        for _ in 0..1_000 {
+            if left() != (0, 0) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+        assert_eq!(left(), (0, 0));
+    }
+}
+
+async fn stock(events: &TempDir) -> Engine {
+    let engine = Engine::new(events, SessionConfig::new(), AMPLE, u64::MAX).await;
+    query(&engine.context, "SET behavior.optimize = false").await.unwrap();
+    engine
+}
+
+fn shown(plan: &Arc<dyn ExecutionPlan>) -> String {
+    displayable(plan.as_ref()).indent(false).to_string()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_queries_match_the_stock_plan() {
+    let mut rng = StdRng::seed_from_u64(1);
+    let events = events(&mut rng, 30_000, 7_000);
+    let stock = stock(&events).await;
+    let (mut spilled, mut in_memory, mut masked) = (0, 0, 0);
+    for keys in KEYS.into_iter().cycle().take(36) {
+        let mut calls = Vec::from_iter(OURS.sample(&mut rng, 2).copied());
+        let others = rng.random_range(0..3);
+        calls.extend(OTHERS.sample(&mut rng, others));
+        let sql = format!(
+            "SELECT {keys}, {} FROM e WHERE {} GROUP BY {keys}",
+            calls.join(", "),
+            FILTERS.choose(&mut rng).unwrap()
+        );
+
+        let mut config = SessionConfig::new()
+            .with_target_partitions(*[1, 2, 5].choose(&mut rng).unwrap())
+            .with_batch_size(*[100, 1_024, 8_192].choose(&mut rng).unwrap());
+        config.options_mut().execution.parquet.pushdown_filters = rng.random_ratio(1, 4);
+        config.options_mut().execution.parquet.schema_force_view_types = rng.random();
+        // A few groups are each too large for a tight limit.
+        let is_tight = keys.ends_with('u') && rng.random();
+        let engine =
+            Engine::new(&events, config, if is_tight { 600 << 10 } else { AMPLE }, u64::MAX).await;
+
+        let ((got, plan), (expected, stock_plan)) =
+            (engine.sorted(&sql).await, stock.sorted(&sql).await);
+        assert!(shown(&plan).contains(OPERATOR) && !shown(&stock_plan).contains(OPERATOR), "{sql}");
+        assert_eq!(got.len(), expected.len(), "{sql}");
+        assert_eq!(
+            got.iter().zip(&expected).find(|(got, expected)| got != expected),
+            None,
+            "{sql}"
+        );
+        let spills = metric(&plan, OPERATOR, "spill_count");
+        spilled += usize::from(spills > 0);
+        in_memory += usize::from(spills == 0 && metric(&plan, OPERATOR, "scattered_rows") > 0);
+        masked += usize::from(shown(&plan).contains("mask("));
+        engine.assert_clean().await;
+    }
+    assert!(spilled >= 3 && in_memory >= 3 && masked >= 10, "{spilled} {in_memory} {masked}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn other_shapes_of_query_keep_their_answers() {
+    let events = events(&mut StdRng::seed_from_u64(2), 500, 1_000);
+    let (stock, config) = (stock(&events).await, SessionConfig::new().with_target_partitions(3));
+    let mut config =
+        config.set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 0);
+    config.options_mut().optimizer.hash_join_single_partition_threshold_rows = 0;
+    let engine = Engine::new(&events, config, AMPLE, u64::MAX).await;
+    let depths = format!("(SELECT u, {FUNNEL} AS d FROM e GROUP BY u)");
+    for (sql, is_bucketed) in [
+        (format!("SELECT a.d, count(*) FROM {depths} a JOIN {depths} b USING (u) GROUP BY u, a.d"), true),
+        (format!("SELECT u, rank() OVER (PARTITION BY u ORDER BY d) FROM {depths} ORDER BY u LIMIT 7"), true),
+        (format!("SELECT d, bitmap_union_count(u) FROM {depths} GROUP BY d"), true),
+        (format!("WITH RECURSIVE r(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM r JOIN {depths} ON u = i WHERE i < 3 AND d >= 0) SELECT * FROM r"), true),
+        (format!("SELECT {FUNNEL} FROM e WHERE n > (SELECT avg(n) FROM e) GROUP BY u"), true),
+        (format!("SELECT {FUNNEL}, array_agg(n ORDER BY n) FROM e GROUP BY u"), false),
+        (format!("SELECT {FUNNEL} FROM e GROUP BY ROLLUP (u)"), false),
+        ("SELECT intersect_count(u, CAST(ts AS DATE), '1969-12-30', '1970-01-02') FROM e WHERE n > 2".into(), false),
+    ] {
+        let (got, plan) = engine.sorted(&sql).await;
+        assert_eq!((shown(&plan).contains(OPERATOR), got), (is_bucketed, stock.sorted(&sql).await.0), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn row_groups_are_still_pruned() {
+    let events = events(&mut StdRng::seed_from_u64(3), 500, 1_000);
+    let engine =
+        Engine::new(&events, SessionConfig::new().with_collect_statistics(false), AMPLE, u64::MAX)
+            .await;
+    let (rows, plan) =
+        engine.sorted(&format!("SELECT {FUNNEL} FROM e WHERE event = 'zzz' GROUP BY u")).await;
+    assert!(rows.is_empty() && shown(&plan).contains("mask("));
+    assert_eq!(metric(&plan, "DataSourceExec", "output_rows"), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn limits_are_kept_or_named() {
+    let events = events(&mut StdRng::seed_from_u64(4), 1, 10);
+    let engine = async |memory, disk| {
+        Engine::new(&events, SessionConfig::new().with_target_partitions(2), memory, disk).await
+    };
+    let sql = |key| {
+        format!(
+            "SELECT sum(d) FROM (SELECT window_funnel(9, 'default', value, value % 2 = 0, true) AS d FROM range(400000) GROUP BY {key})"
+        )
+    };
+
+    let tight = engine(600 << 10, u64::MAX).await;
+    let (rows, plan) = tight.sorted(&sql("value / 2")).await;
+    assert_eq!(rows, [["400000"]]);
+    assert!(metric(&plan, OPERATOR, "spill_count") > 64, "lanes were split");
+    let error = query(&tight.context, &sql("least(value, 9000)")).await.unwrap_err().to_string();
+    assert!(error.contains("one group must fit in memory"), "{error}");
+    tight.assert_clean().await;
+
+    let full_disk = engine(600 << 10, 100_000).await;
+    let error = query(&full_disk.context, &sql("value / 2")).await.unwrap_err().to_string();
+    assert!(error.contains("disk space"), "{error}");
+    full_disk.assert_clean().await;
+}
+
+#[tokio::test]
+async fn a_cancelled_query_lets_go() {
+    let events = events(&mut StdRng::seed_from_u64(5), 1, 10);
+    let engine =
+        Engine::new(&events, SessionConfig::new().with_target_partitions(2), 4 << 20, u64::MAX)
+            .await;
+    let endless = query(
+        &engine.context,
+        "SELECT retention(value > 0) FROM range(1000000000000) GROUP BY value",
+    );
+    let has_spilled = async {
+        while engine.context.runtime_env().disk_manager.used_disk_space() == 0 {
+            tokio::task::yield_now().await;
+        }
+    };
+    // On one thread, the second branch runs only if the operator yields.
+    tokio::select! {
+        ended = endless => panic!("{ended:?}"),
+        () = has_spilled => {}
+    }
+    engine.assert_clean().await;
+}
