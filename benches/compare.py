@@ -2,7 +2,7 @@
 """Times the shell beside ClickHouse (PyPI `chdb`) on the same files, and checks the answers.
 
     gen_events.py DATA --layout time
-    compare.py PATH/TO/release/behavior-cli DATA [WORKLOAD ...] [--floor] [--plain-sql]
+    compare.py PATH/TO/release/behavior-cli DATA [WORKLOAD ...] [OPTION ...]
 
 Runs alternate, on two threads each; the fastest of each side counts. ClickHouse is timed inside its
 process with its caches off; the shell as a whole process, less its start-up. The output is a
@@ -82,6 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("data", type=Path)
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--stock", action="store_true", help="also time DataFusion's own plan")
     parser.add_argument(
         "--floor", action="store_true", help="also time the same rows under a trivial aggregate"
     )
@@ -105,14 +106,18 @@ def main() -> int:
         "ours": ours,
         "clickhouse": partial(clickhouse, server, args.data.resolve()),
     }
-    engines |= {form: ours for form in ("floor", "plain_sql") if getattr(args, form)}
+
+    def stock(sql: str) -> Rows:
+        return ours(f"SET behavior.optimize = false; {sql}")
+
+    engines |= {form: stock for form in ("stock", "floor", "plain_sql") if getattr(args, form)}
     start_up = fastest({"": partial(ours, "SELECT 1")}, 5)[0][""]
 
     print("| workload |", " | ".join(engines), "| speed-up |")
     print("|---" * (len(engines) + 2) + "|")
     speedups, wrong = [], []
     for name in args.workloads or queries:
-        query = queries[name]
+        query = queries[name] | {"stock": queries[name]["ours"]}
         sides: dict[str, Side] = {
             form: partial(engine, query[form]) for form, engine in engines.items() if form in query
         }

@@ -33,4 +33,4 @@ mod state;
 pub use builder::BehaviorBuilder;
 #[cfg(feature = "lake")]
 pub use dialect::{BehaviorSession, Dialect, redact};
-pub use functions::{all_aggregates, all_scalars, expr_fn, register_all};
+pub use functions::{all_aggregates, all_scalars, all_windows, expr_fn, register_all};

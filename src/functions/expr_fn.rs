@@ -8,9 +8,13 @@
 //! let depth = window_funnel(lit(3600), "default", col("ts"), steps).alias("depth");
 //! ```
 
+use datafusion::functions::core::expr_fn::named_struct;
 use datafusion::logical_expr::{Expr, lit};
 
-use super::{Aggregate, bitmap, current_timezone, event_times, retention, sequence, window_funnel};
+use super::{
+    Aggregate, attribution, bitmap, cohort, current_timezone, event_times, funnel, path, retention,
+    sequence, sessionize, window_funnel,
+};
 
 fn call<const N: usize>(
     function: &'static Aggregate,
@@ -51,6 +55,76 @@ pub fn sequence_count(
     conditions: impl IntoIterator<Item = Expr>,
 ) -> Expr {
     call(&sequence::SEQUENCE_COUNT, [lit(pattern), time], conditions)
+}
+
+/// The times of the `(?N)` elements in the earliest match of `pattern`, or of its longest prefix.
+pub fn sequence_match_events(
+    pattern: &str,
+    time: Expr,
+    conditions: impl IntoIterator<Item = Expr>,
+) -> Expr {
+    call(&sequence::SEQUENCE_MATCH_EVENTS, [lit(pattern), time], conditions)
+}
+
+/// The `value` of the row after the `steps`, which start at a row that meets `base_condition`.
+pub fn sequence_next_node(
+    direction: &str,
+    base: &str,
+    time: Expr,
+    value: Expr,
+    base_condition: Expr,
+    steps: impl IntoIterator<Item = Expr>,
+) -> Expr {
+    call(&path::SEQUENCE_NEXT_NODE, [lit(direction), lit(base), time, value, base_condition], steps)
+}
+
+fn as_struct(options: Vec<(&str, Expr)>) -> Option<Expr> {
+    (!options.is_empty()).then(|| {
+        named_struct(options.into_iter().flat_map(|(name, value)| [lit(name), value]).collect())
+    })
+}
+
+/// Every step of a user's winning attempts. The `options` are any of `hold`, `per`, `unless` and `carry`.
+pub fn funnel(
+    window: Expr,
+    mode: &str,
+    time: Expr,
+    steps: impl IntoIterator<Item = Expr>,
+    options: Vec<(&str, Expr)>,
+) -> Expr {
+    call(&funnel::FUNNEL, [window, lit(mode), time], steps.into_iter().chain(as_struct(options)))
+}
+
+/// A user's line of a retention triangle. The `options` are any of `zone` and `periods`.
+pub fn cohort(
+    unit: &str,
+    mode: &str,
+    until: Expr,
+    time: Expr,
+    is_start: Expr,
+    is_return: Expr,
+    options: Vec<(&str, Expr)>,
+) -> Expr {
+    call(
+        &cohort::COHORT,
+        [lit(unit), lit(mode), until, time, is_start, is_return],
+        as_struct(options),
+    )
+}
+
+/// The number of each row's session. Finish it with `partition_by` and `order_by` of `ExprFunctionExt`.
+pub fn sessionize(time: Expr, gap: Expr, starts_new: Option<Expr>) -> Expr {
+    sessionize::udwf().call([time, gap].into_iter().chain(starts_new).collect())
+}
+
+/// Up to `max_len` of a user's labels in order, from the start or around an `anchor`.
+pub fn event_path(max_len: u32, mode: &str, time: Expr, label: Expr, anchor: Option<Expr>) -> Expr {
+    call(&path::EVENT_PATH, [lit(max_len), lit(mode), time, label], anchor)
+}
+
+/// Each goal's value, shared among the touches within `window` before it.
+pub fn attribution(window: Expr, model: &str, time: Expr, touch: Expr, goal_value: Expr) -> Expr {
+    call(&attribution::ATTRIBUTION, [window, lit(model), time, touch, goal_value], [])
 }
 
 /// The first `limit` times in ascending or descending order.

@@ -1,15 +1,21 @@
 //! The SQL functions. Each file declares a function or a small family, and joins it to a kernel.
 
 pub(crate) mod aggregate;
+mod attribution;
 mod bitmap;
+mod cohort;
 mod current_timezone;
 mod event_times;
 pub mod expr_fn;
+mod funnel;
+mod path;
 mod reference;
+mod report;
 mod retention;
 mod rewrite;
 pub(crate) mod scalar;
 mod sequence;
+mod sessionize;
 mod window_funnel;
 
 use std::sync::Arc;
@@ -19,7 +25,7 @@ use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{DataFusionError, Result, resources_datafusion_err};
 use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use aggregate::Aggregate;
 use scalar::Scalar;
@@ -32,8 +38,14 @@ pub fn all_aggregates() -> Vec<Arc<AggregateUDF>> {
         &retention::RETENTION,
         &sequence::SEQUENCE_MATCH,
         &sequence::SEQUENCE_COUNT,
+        &sequence::SEQUENCE_MATCH_EVENTS,
+        &path::SEQUENCE_NEXT_NODE,
         &event_times::EVENT_SEQUENCE,
         &event_times::EVENT_INTERVAL,
+        &funnel::FUNNEL,
+        &cohort::COHORT,
+        &path::EVENT_PATH,
+        &attribution::ATTRIBUTION,
     ];
     functions.into_iter().chain(bitmap::aggregates()).map(Aggregate::udaf).collect()
 }
@@ -42,6 +54,11 @@ pub fn all_aggregates() -> Vec<Arc<AggregateUDF>> {
 pub fn all_scalars() -> Vec<Arc<ScalarUDF>> {
     let functions = [&current_timezone::CURRENT_TIMEZONE];
     functions.into_iter().chain(bitmap::scalars()).map(Scalar::udf).collect()
+}
+
+/// Every window function.
+pub fn all_windows() -> Vec<Arc<WindowUDF>> {
+    vec![sessionize::udwf()]
 }
 
 /// Registers every function whose name is still free, so no SQL that already runs changes meaning.
@@ -62,6 +79,9 @@ pub fn register_all(registry: &mut dyn FunctionRegistry) -> Result<()> {
     }
     for function in all_scalars().into_iter().filter(|function| is_free(function.name())) {
         registry.register_udf(function)?;
+    }
+    for function in all_windows().into_iter().filter(|function| is_free(function.name())) {
+        registry.register_udwf(function)?;
     }
     match registry.register_function_rewrite(Arc::new(rewrite::BindConstants)) {
         // A registry that only stores functions plans no queries.

@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 
 use datafusion::logical_expr::{DocSection, Documentation};
 
-const PAGES: [&str; 4] = [
+const PAGES: [&str; 5] = [
     include_str!("../../docs/functions.md"),
+    include_str!("../../docs/reports.md"),
     include_str!("../../docs/bitmaps.md"),
     include_str!("../../docs/dialect.md"),
     include_str!("../../docs/storage.md"),

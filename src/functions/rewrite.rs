@@ -5,19 +5,20 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, WindowFunctionDefinition, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, WindowFunctionDefinition, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::create_physical_expr;
 
 use super::aggregate::Aggregate;
-use crate::state::{Arguments, Kind, Parameter, constant_value};
-use datafusion::execution::context::ExecutionProps;
-use datafusion::physical_expr::create_physical_expr;
+use super::sessionize;
+use crate::state::{Arguments, Kind, Parameter, Signature, constant_value};
 
 #[derive(Debug)]
 pub struct BindConstants;
@@ -33,42 +34,111 @@ impl FunctionRewrite for BindConstants {
         schema: &DFSchema,
         config: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
-        let (function, args, distinct) = match &mut expr {
-            Expr::AggregateFunction(call) => {
-                (&call.func, &mut call.params.args, call.params.distinct)
-            }
+        let changed = match &mut expr {
+            Expr::AggregateFunction(call) => check_aggregate(
+                &call.func,
+                &mut call.params.args,
+                call.params.distinct,
+                schema,
+                config,
+            )?,
             Expr::WindowFunction(call) => match &call.fun {
-                WindowFunctionDefinition::AggregateUDF(function) => {
-                    (function, &mut call.params.args, call.params.distinct)
+                WindowFunctionDefinition::AggregateUDF(function) => check_aggregate(
+                    function,
+                    &mut call.params.args,
+                    call.params.distinct,
+                    schema,
+                    config,
+                )?,
+                WindowFunctionDefinition::WindowUDF(function) if sessionize::is(function) => {
+                    if call.params.distinct || call.params.filter.is_some() {
+                        return plan_err!(
+                            "sessionize takes neither DISTINCT nor FILTER: use WHERE"
+                        );
+                    }
+                    bind(&sessionize::SIGNATURE, &call.params.args, schema, config)?
+                        .as_ref()
+                        .map(sessionize::bind)
+                        .transpose()?;
+                    false
                 }
-                WindowFunctionDefinition::WindowUDF(_) => return Ok(Transformed::no(expr)),
+                WindowFunctionDefinition::WindowUDF(_) => false,
             },
-            _ => return Ok(Transformed::no(expr)),
+            _ => false,
         };
-        let Some(aggregate) = Aggregate::of(function) else { return Ok(Transformed::no(expr)) };
-        aggregate.refuse_distinct(distinct)?;
-        let types = args.iter().map(|arg| arg.get_type(schema)).collect::<Result<Vec<_>>>()?;
-        let (parameters, _) = aggregate.signature.resolve(&types)?;
-        // A prepared statement is analysed again once its parameters are bound.
-        let awaits_value = |(parameter, arg): (&Parameter, &Expr)| {
-            parameter.kind != Kind::Condition && has_placeholder(arg)
-        };
-        if parameters.iter().zip(args.iter()).any(awaits_value) {
-            return Ok(Transformed::no(expr));
-        }
-        let arguments = Arguments::new(&aggregate.signature, &types, |i| fold(&args[i], config))?;
-        (aggregate.bind)(&arguments)?;
+        Ok(Transformed::new_transformed(expr, changed))
+    }
+}
 
-        let has_own_zone =
-            matches!(arguments.data_type(Parameter::TIME.name), DataType::Timestamp(_, Some(_)));
-        let zone = config.execution.time_zone.as_ref().filter(|_| !has_own_zone);
-        match zone.zip(aggregate.signature.omitted("zone", args.len())) {
-            Some((zone, position)) => {
-                args.insert(position, lit(zone));
-                Ok(Transformed::yes(expr))
-            }
-            None => Ok(Transformed::no(expr)),
+/// True if the session's zone was added to the `args`.
+fn check_aggregate(
+    function: &AggregateUDF,
+    args: &mut Vec<Expr>,
+    distinct: bool,
+    schema: &DFSchema,
+    config: &ConfigOptions,
+) -> Result<bool> {
+    let Some(aggregate) = Aggregate::of(function) else { return Ok(false) };
+    aggregate.refuse_distinct(distinct)?;
+    let Some(arguments) = bind(&aggregate.signature, args, schema, config)? else {
+        return Ok(false);
+    };
+    (aggregate.bind)(&arguments)?;
+
+    let has_zone = arguments.has("zone")
+        || matches!(arguments.data_type(Parameter::TIME.name), DataType::Timestamp(_, Some(_)));
+    let Some(zone) = config.execution.time_zone.as_deref().filter(|_| !has_zone) else {
+        return Ok(false);
+    };
+    if let Some(position) = aggregate.signature.omitted("zone", args.len()) {
+        args.insert(position, lit(zone));
+    } else if aggregate.signature.takes_option("zone") {
+        args.truncate(arguments.position("options").unwrap_or(args.len()));
+        args.push(lit(arguments.options_with("zone", zone.into())?));
+    } else {
+        return Ok(false);
+    }
+    Ok(true)
+}
+
+/// `None` for a prepared statement, which is analysed again once its parameters are bound.
+fn bind(
+    signature: &Signature,
+    args: &[Expr],
+    schema: &DFSchema,
+    config: &ConfigOptions,
+) -> Result<Option<Arguments>> {
+    let types = args.iter().map(|arg| get_type(arg, schema)).collect::<Result<Vec<_>>>()?;
+    let (parameters, _) = signature.resolve(&types)?;
+    let awaits_value = |(parameter, arg): (&Parameter, &Expr)| {
+        parameter.kind != Kind::Condition && has_placeholder(arg)
+    };
+    if parameters.iter().zip(args).any(awaits_value) {
+        return Ok(None);
+    }
+    Arguments::new(signature, &types, |index| fold(&args[index], config)).map(Some)
+}
+
+/// In a struct, an array that is written out gets its length into its type, so that it can be checked now.
+fn get_type(arg: &Expr, schema: &DFSchema) -> Result<DataType> {
+    match (arg, arg.get_type(schema)?) {
+        (Expr::ScalarFunction(call), DataType::Struct(fields)) if call.name() == "named_struct" => {
+            let sized = |(field, value): (&FieldRef, &Expr)| match (value, field.data_type()) {
+                (Expr::ScalarFunction(array), DataType::List(element))
+                    if array.name() == "make_array" =>
+                {
+                    field.as_ref().clone().with_data_type(DataType::FixedSizeList(
+                        element.clone(),
+                        array.args.len() as i32,
+                    ))
+                }
+                _ => field.as_ref().clone(),
+            };
+            Ok(DataType::Struct(
+                fields.iter().zip(call.args.iter().skip(1).step_by(2)).map(sized).collect(),
+            ))
         }
+        (_, data_type) => Ok(data_type),
     }
 }
 

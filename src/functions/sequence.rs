@@ -1,4 +1,4 @@
-//! `sequence_match` and `sequence_count`: patterns over a user's events.
+//! `sequence_match`, `sequence_count` and `sequence_match_events`: patterns over a user's events.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use datafusion::arrow::array::{BooleanArray, Int64Array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::Aggregate;
+use super::{Aggregate, list, list_type};
 use crate::kernel::event::MAX_CONDITIONS;
 use crate::kernel::pattern::Pattern;
-use crate::state::{Arguments, Histories, Parameter, Signature, events};
+use crate::state::{Arguments, Histories, Parameter, Signature, events, from_ticks};
 
 const FORMS: &[&[Parameter]] =
     &[&[Parameter::constant("pattern"), Parameter::TIME, Parameter::conditions(MAX_CONDITIONS)]];
@@ -33,6 +33,26 @@ pub static SEQUENCE_COUNT: Aggregate =
             Ok(Arc::new(Int64Array::from(counts(&mut users, &mut pattern))))
         }))
     });
+
+pub static SEQUENCE_MATCH_EVENTS: Aggregate = Aggregate::new(
+    Signature { name: "sequence_match_events", forms: FORMS },
+    |types| list_type(types[1].clone()),
+    |arguments| {
+        let (mut pattern, time_type) =
+            (pattern(arguments)?, arguments.data_type(Parameter::TIME.name).clone());
+        Ok(events(arguments.conditions(), false, move |mut users| {
+            let mut times = Vec::new();
+            let ends = users.map(
+                |_| None,
+                |events| {
+                    times.extend(pattern.earliest(events));
+                    times.len()
+                },
+            );
+            list([0].into_iter().chain(ends), from_ticks(times.into(), &time_type)?, users.nulls)
+        }))
+    },
+);
 
 fn counts(users: &mut Histories, pattern: &mut Pattern) -> Vec<i64> {
     let needed = pattern.conditions();

@@ -1,4 +1,4 @@
-//! Complete units of time between two instants.
+//! Days and months, and complete units of time between two instants.
 
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 
@@ -79,13 +79,62 @@ impl<Zone: TimeZone> Clock<Zone> {
     }
 
     fn wall(&self, instant: i64) -> i128 {
-        // Some 30,000 years: beyond that no zone has rules, and chrono soon has no dates.
-        const HORIZON: i64 = 1_000_000_000_000;
-        let seconds = instant.div_euclid(self.ticks_per_second as i64).clamp(-HORIZON, HORIZON);
-        let utc = DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
-        let offset = self.zone.offset_from_utc_datetime(&utc).fix().local_minus_utc();
+        let offset = self.offset(instant.div_euclid(self.ticks_per_second as i64));
         i128::from(instant) + i128::from(offset) * i128::from(self.ticks_per_second)
     }
+
+    fn offset(&self, seconds: i64) -> i32 {
+        // Some 30,000 years: beyond that no zone has rules, and chrono soon has no dates.
+        const HORIZON: i64 = 1_000_000_000_000;
+        let seconds = seconds.clamp(-HORIZON, HORIZON);
+        let utc = DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
+        self.zone.offset_from_utc_datetime(&utc).fix().local_minus_utc()
+    }
+}
+
+/// Gives the day on a wall clock, and remembers the zone's offset on recent days.
+#[derive(Clone, Debug)]
+pub struct Days<Zone> {
+    clock: Clock<Zone>,
+    /// UTC days, and their offsets unless those change within the day.
+    recent: [(i64, Option<i32>); 128],
+}
+
+impl<Zone: TimeZone> Days<Zone> {
+    /// Days on this clock.
+    pub fn new(clock: Clock<Zone>) -> Self {
+        Self { clock, recent: [(i64::MIN, None); _] }
+    }
+
+    /// Days since 1 January 1970.
+    #[inline]
+    pub fn of(&mut self, instant: i64) -> i64 {
+        const DAY: i64 = SECONDS_PER_DAY as i64;
+        let seconds = instant.div_euclid(self.clock.ticks_per_second as i64);
+        let (day, second) = (seconds.div_euclid(DAY), seconds.rem_euclid(DAY));
+        let known = &mut self.recent[day as usize % 128];
+        if known.0 != day {
+            let [first, last] = [0, DAY - 1]
+                .map(|second| self.clock.offset(day.saturating_mul(DAY).saturating_add(second)));
+            *known = (day, (first == last).then_some(first));
+        }
+        day + (second + i64::from(known.1.unwrap_or_else(|| self.clock.offset(seconds))))
+            .div_euclid(DAY)
+    }
+}
+
+/// Months since January 1970.
+pub fn month_of(day: i64) -> i64 {
+    Date::from_days(day.into()).month as i64
+}
+
+/// The inverse of [`month_of`].
+pub fn first_day_of_month(month: i64) -> i64 {
+    let (cycles, in_cycle) =
+        (month.div_euclid(MONTHS_PER_CYCLE as i64), month.rem_euclid(MONTHS_PER_CYCLE as i64));
+    let date = NaiveDate::from_ymd_opt(1970 + in_cycle as i32 / 12, in_cycle as u32 % 12 + 1, 1)
+        .unwrap_or_default();
+    cycles * DAYS_PER_CYCLE as i64 + i64::from(date.to_epoch_days())
 }
 
 /// A day of the Gregorian calendar, however far away.

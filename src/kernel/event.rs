@@ -50,6 +50,41 @@ fn compare_condition_lists(a: u64, b: u64) -> Ordering {
     }
 }
 
+/// A value of any type, as bytes that compare as the value does. NULL has none, and sorts last.
+#[derive(Clone, Copy, Debug)]
+pub struct Label<'a>(pub &'a [u8]);
+
+impl Label<'_> {
+    /// No value.
+    pub const NULL: Self = Self(&[]);
+}
+
+impl Ord for Label<'_> {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self.0.is_empty(), other.0.is_empty()) {
+            (false, false) => self.0.cmp(other.0),
+            (is_null, other_is_null) => is_null.cmp(&other_is_null),
+        }
+    }
+}
+
+impl PartialOrd for Label<'_> {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Label<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Label<'_> {}
+
 /// Puts events into standard order; fastest if they are nearly so, as in most logs.
 pub fn sort(events: &mut [Event]) {
     /// From this length on, merging the sorted stretches pays for its scratch space.

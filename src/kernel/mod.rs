@@ -1,10 +1,15 @@
 //! The algorithms: slices in, answers out, no DataFusion.
 
+pub mod attempt;
+pub mod attribution;
 pub mod bitmap;
 pub mod calendar;
+pub mod cohort;
 pub mod event;
 pub mod funnel;
+pub mod path;
 pub mod pattern;
+pub mod session;
 
 /// Looks `name` up among `choices`, ignoring letter case. The error lists the choices.
 pub fn choose<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, String> {

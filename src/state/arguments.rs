@@ -7,6 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::datatypes::{DataType, IntervalUnit, Schema};
+use datafusion::common::scalar::ScalarStructBuilder;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
@@ -50,7 +51,36 @@ impl Arguments {
                 })?;
             }
         }
+        arguments.spread_options()?;
         Ok(arguments)
+    }
+
+    /// Makes each constant option readable by its name, like any other constant.
+    fn spread_options(&mut self) -> Result<()> {
+        let (Some(Kind::Options(known)), Some(ScalarValue::Struct(given))) =
+            (self.parameters.last().map(|last| last.kind), self.values.last().cloned())
+        else {
+            return Ok(());
+        };
+        for (field, value) in given.fields().iter().zip(given.columns()) {
+            self.parameters
+                .extend(known.iter().find(|option| option.name.eq_ignore_ascii_case(field.name())));
+            self.types.push(field.data_type().clone());
+            self.values.push(ScalarValue::try_from_array(value, 0)?);
+        }
+        Ok(())
+    }
+
+    /// The call's constant options, if any, and one more.
+    pub fn options_with(&self, name: &str, value: ScalarValue) -> Result<ScalarValue> {
+        let first = self.position("options").map_or(self.values.len(), |options| options + 1);
+        let given = self.parameters[first..]
+            .iter()
+            .map(|option| option.name)
+            .zip(self.values[first..].iter().cloned());
+        let add =
+            |options: ScalarStructBuilder, (name, value)| options.with_name_and_scalar(name, value);
+        given.chain([(name, value)]).fold(ScalarStructBuilder::new(), add).build()
     }
 
     /// Binds the arguments of a physical plan. Rows are no source of constants: there may be none.
@@ -112,6 +142,17 @@ impl Arguments {
         value.filter(|value| range.contains(value)).ok_or_else(|| {
             self.mistyped(name, &format!("an integer from {} to {}", range.start(), range.end()))
         })
+    }
+
+    /// Days since 1 January 1970.
+    pub fn date(&self, name: &str) -> Result<i64> {
+        let value = self.value(name);
+        let is_date = matches!(value.data_type(), DataType::Date32 | DataType::Date64)
+            || value.data_type().is_string();
+        match value.cast_to(&DataType::Date32) {
+            Ok(ScalarValue::Date32(Some(days))) if is_date => Ok(days.into()),
+            _ => Err(self.mistyped(name, "a date")),
+        }
     }
 
     /// Reads text with a kernel's parser.

@@ -121,7 +121,17 @@ impl<R: Record> EventBuffer<R> {
         Ok(())
     }
 
-    fn mark(&mut self, groups: &[usize], usable: Option<&NullBuffer>, total: usize) -> Result<()> {
+    pub fn records_mut(&mut self) -> impl Iterator<Item = &mut R> {
+        self.full.iter_mut().chain([&mut self.open]).flat_map(|chunk| &mut chunk.records)
+    }
+
+    /// Makes the groups of some rows known.
+    pub fn mark(
+        &mut self,
+        groups: &[usize],
+        usable: Option<&NullBuffer>,
+        total: usize,
+    ) -> Result<()> {
         if u32::try_from(total).is_err() {
             return resources_err!("more than 2^32 groups in one partition: use more partitions");
         }
@@ -130,7 +140,7 @@ impl<R: Record> EventBuffer<R> {
     }
 
     #[inline]
-    fn extend(&mut self, group: usize, records: impl ExactSizeIterator<Item = R>) {
+    pub fn extend(&mut self, group: usize, records: impl ExactSizeIterator<Item = R>) {
         self.make_room(records.len());
         self.len += records.len();
         self.open.records.extend(records);

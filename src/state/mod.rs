@@ -9,6 +9,7 @@ mod buffer;
 mod earliest;
 mod events;
 mod flags;
+mod labeled;
 mod rows;
 mod seen;
 mod sets;
@@ -23,10 +24,11 @@ pub use arguments::{Arguments, constant_value};
 pub use earliest::Earliest;
 pub use events::{Histories, events};
 pub use flags::Flags;
+pub use labeled::{Labeled, LabeledEvents, LabeledGroups, Payload};
 pub use rows::{Layout, Rows, pack_narrow, pack_wide, true_rows};
 pub use sets::{Fold, Sets, integer_ids};
-pub use signature::{Kind, Parameter, Signature};
-pub use time::{TimeScale, from_ticks, to_ticks};
+pub use signature::{Kind, Parameter, Signature, option_type};
+pub use time::{TimeScale, from_ticks, tick_at, to_ticks};
 
 /// The state of one aggregate call, for many groups.
 ///

@@ -1,6 +1,7 @@
 //! The shapes that a call may have, and the types to which its arguments are coerced.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
+use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::binary::comparison_coercion;
 
@@ -23,11 +24,21 @@ pub enum Kind {
     /// A column that is compared with the [`Kind::ListedKey`]s.
     Key,
     ListedKey,
+    /// A value that is compared, and returned as it came.
+    Label,
+    Number,
+    /// A list of conditions.
+    Conditions,
+    /// A struct with some of these fields. It is a constant if they all are.
+    Options(&'static [Parameter]),
 }
 
 impl Kind {
     pub fn is_constant(self) -> bool {
-        matches!(self, Self::Constant | Self::ListedKey)
+        match self {
+            Self::Options(known) => known.iter().all(|option| option.kind.is_constant()),
+            _ => matches!(self, Self::Constant | Self::ListedKey),
+        }
     }
 
     /// The type to which an argument is cast, or what it should have been.
@@ -68,12 +79,29 @@ impl Kind {
             }
             (Self::List, Null) => Ok(DataType::new_list(Null, true)),
             (Self::List, _) => Err("an array"),
+
+            (Self::Label, _)
+                if RowConverter::supports_fields(&[SortField::new(given.clone())])
+                    && !has_dictionary(given) =>
+            {
+                Ok(given.clone())
+            }
+            (Self::Label, _) => Err("a value that can be sorted"),
+            (Self::Number, _) if given.is_numeric() || given.is_null() => Ok(Float64),
+            (Self::Number, _) => Err("a number"),
+            (Self::Conditions, List(element) | LargeList(element) | FixedSizeList(element, _))
+                if matches!(element.data_type(), Boolean | Null) =>
+            {
+                Ok(given.clone())
+            }
+            (Self::Conditions, _) => Err("an array of conditions"),
+            (Self::Options(_), _) => Err("a struct"),
         }
     }
 }
 
 /// A named argument, or a run of 1 to `most` arguments of one kind.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parameter {
     pub name: &'static str,
     pub kind: Kind,
@@ -100,6 +128,12 @@ impl Parameter {
     }
 
     fn usage(&self) -> String {
+        if let Kind::Options(known) = self.kind {
+            return format!(
+                "{{{}}}",
+                Vec::from_iter(known.iter().map(|option| option.name)).join(", ")
+            );
+        }
         match self.most {
             1 => self.name.into(),
             usize::MAX => format!("{}, ...", self.name),
@@ -119,7 +153,14 @@ impl Signature {
     /// For each argument, its parameter and the type to which it must be cast.
     pub fn resolve(&self, types: &[DataType]) -> Result<(Vec<Parameter>, Vec<DataType>)> {
         let mut first_problem = None;
-        for parameters in self.forms.iter().filter_map(|form| spread(form, types.len())) {
+        // A struct at the end was meant as options, so a form that takes them explains a fault best.
+        let mut forms = self.forms.to_vec();
+        if matches!(types.last(), Some(DataType::Struct(_))) {
+            forms.sort_by_key(|form| {
+                !matches!(form.last(), Some(Parameter { kind: Kind::Options(_), .. }))
+            });
+        }
+        for parameters in forms.iter().filter_map(|form| spread(form, types.len())) {
             match coerce(&parameters, types) {
                 Ok(coerced) => return Ok((parameters, coerced)),
                 Err(problem) => first_problem = first_problem.or(Some(problem)),
@@ -149,6 +190,12 @@ impl Signature {
         position(count + 1).filter(|_| position(count).is_none())
     }
 
+    /// Whether the call's last argument is, or could be, a struct of options with this name among them.
+    pub fn takes_option(&self, name: &str) -> bool {
+        let has = |parameter: &Parameter| matches!(parameter.kind, Kind::Options(known) if known.iter().any(|option| option.name == name));
+        self.forms.iter().any(|form| form.last().is_some_and(has))
+    }
+
     fn usage(&self, form: &[Parameter]) -> String {
         let parameters: Vec<_> = form.iter().map(Parameter::usage).collect();
         format!("{}({})", self.name, parameters.join(", "))
@@ -158,6 +205,10 @@ impl Signature {
 fn coerce(parameters: &[Parameter], types: &[DataType]) -> Result<Vec<DataType>, String> {
     let mut coerced = Vec::with_capacity(types.len());
     for (position, (parameter, given)) in (1..).zip(parameters.iter().zip(types)) {
+        if let (Kind::Options(known), DataType::Struct(fields)) = (parameter.kind, given) {
+            coerced.push(coerce_options(known, fields)?);
+            continue;
+        }
         coerced.push(parameter.kind.coerce(given).map_err(|wanted| {
             format!("{} (argument {position}) must be {wanted}, not {given}", parameter.name)
         })?);
@@ -176,6 +227,43 @@ fn coerce(parameters: &[Parameter], types: &[DataType]) -> Result<Vec<DataType>,
     }
     keys.into_iter().for_each(|index| coerced[index] = common.clone());
     Ok(coerced)
+}
+
+fn coerce_options(known: &[Parameter], given: &Fields) -> Result<DataType, String> {
+    let mut left = known.to_vec();
+    let coerce = |field: &FieldRef| {
+        let (name, given) = (field.name(), field.data_type());
+        let position = left.iter().position(|option| option.name.eq_ignore_ascii_case(name));
+        let option = left.swap_remove(
+            position.ok_or_else(|| format!("the option {name} is unknown, or given twice"))?,
+        );
+        let coerced = option
+            .kind
+            .coerce(given)
+            .map_err(|wanted| format!("the option {name} must be {wanted}, not {given}"))?;
+        Ok(field.as_ref().clone().with_data_type(coerced))
+    };
+    given.iter().map(coerce).collect::<Result<_, String>>().map(DataType::Struct)
+}
+
+/// The type of one field of a [`Kind::Options`] argument, if the call gives it.
+pub fn option_type<'a>(options: &'a DataType, name: &str) -> Option<&'a DataType> {
+    let DataType::Struct(fields) = options else { return None };
+    fields
+        .iter()
+        .find(|field| field.name().eq_ignore_ascii_case(name))
+        .map(|field| field.data_type())
+}
+
+/// Arrow's row format would give such a value back in another type.
+fn has_dictionary(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().any(|field| has_dictionary(field.data_type())),
+        DataType::List(element)
+        | DataType::LargeList(element)
+        | DataType::FixedSizeList(element, _) => has_dictionary(element.data_type()),
+        _ => matches!(data_type, DataType::Dictionary(..)),
+    }
 }
 
 /// One parameter for each of `count` arguments, if the form allows that many.

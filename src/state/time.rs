@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, downcast_temporal_array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
+use datafusion::arrow::datatypes::{ArrowNativeType, DataType, Date32Type, Int64Type, TimeUnit};
 use datafusion::common::Result;
 
 const SECONDS_PER_DAY: i64 = 86_400;
@@ -45,6 +45,23 @@ pub fn to_ticks(times: &ArrayRef) -> Result<Int64Array> {
         Some(dates) => dates.unary(|days| i64::from(days) * SECONDS_PER_DAY),
         None => cast(times, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
     })
+}
+
+/// The same for one row.
+pub fn tick_at(times: &ArrayRef, row: usize) -> Option<i64> {
+    times
+        .is_valid(row)
+        .then(|| {
+            downcast_temporal_array!(
+                times => times.value(row).to_i64(),
+                _ => times.as_primitive_opt::<Int64Type>().map(|times| times.value(row))
+            )
+        })?
+        .map(
+            |ticks| {
+                if *times.data_type() == DataType::Date32 { ticks * SECONDS_PER_DAY } else { ticks }
+            },
+        )
 }
 
 /// The inverse of [`to_ticks`].

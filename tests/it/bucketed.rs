@@ -39,7 +39,9 @@ const KEYS: [&str; 9] = [
     "arrow_cast(u % 9000, 'Dictionary(Int32, Int64)')",
     "(u % 3) * -0.0, [u]",
 ];
-const OURS: [&str; 8] = [
+const OURS: [&str; 10] = [
+    "funnel(86400, 'default', ts, event = 'view', n > 3, {per: event, unless: [event = 'buy'], carry: n})",
+    "event_path(3, 'collapse', ts, event, event = 'cart')",
     "window_funnel(86400, 'strict_order', ts, event = 'view', event IN ('cart', 'buy'), n > 5)",
     "window_funnel(3600, 'default', ts, event < 'c', NOT (event LIKE '%ar%'), event ~ 'u', event IS NULL)",
     "sequence_count('(?1).*(?9)', ts, event = 'view', event = 'a', event = 'b', event = 'c', event = 'd', \

@@ -7,7 +7,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::registry::MemoryFunctionRegistry;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::prelude::{SessionContext, col, lit};
-use datafusion_behavior::{all_aggregates, all_scalars, expr_fn, register_all};
+use datafusion_behavior::{all_aggregates, all_scalars, all_windows, expr_fn, register_all};
 
 use crate::support::{cells, query, session};
 
@@ -64,6 +64,56 @@ async fn builders_work_without_registration() {
 }
 
 #[tokio::test]
+async fn report_builders_work_without_registration() {
+    use datafusion::logical_expr::{ExprFunctionExt, cast};
+    let steps = || ["a", "b"].map(|step| col("e").eq(lit(step)));
+    let day = cast(cast(col("u"), DataType::Int32), DataType::Date32);
+    let calls = vec![
+        expr_fn::sequence_match_events("(?1)(?2)", col("t"), steps()),
+        expr_fn::sequence_next_node("forward", "head", col("t"), col("e"), lit(true), [lit(true)]),
+        expr_fn::funnel(lit(0), "default", col("t"), [lit(true)], vec![("carry", col("e"))]),
+        expr_fn::cohort(
+            "day",
+            "first",
+            lit("1970-02-01"),
+            day,
+            lit(true),
+            lit(false),
+            vec![("periods", lit(0))],
+        ),
+        expr_fn::event_path(2, "before", col("t"), col("e"), None),
+        expr_fn::attribution(
+            lit(0),
+            "last",
+            col("t"),
+            col("e"),
+            datafusion::prelude::nullif(col("u"), lit(1)),
+        ),
+    ];
+    let log = SessionContext::new().sql(LOG).await.unwrap();
+    let expected = [
+        "[0, 5000]",
+        "b",
+        "[{step: 1, hit: 1, ts: 0, since_prev: NULL, since_start: 0.0, entry: a, value: a}]",
+        "[{cohort: 1970-01-02, period: 1970-01-02, n: 0, active: 0, later: 0, state: new}]",
+        "[b, a]",
+        "[{goal_ts: 7000, touch_ts: NULL, touch: NULL, credit: 2.0}]",
+    ];
+    assert_eq!(
+        cells(&log.clone().aggregate(vec![], calls).unwrap().collect().await.unwrap()),
+        [expected]
+    );
+    let session = expr_fn::sessionize(col("t"), lit(2000), None)
+        .order_by(vec![col("t").sort(true, false)])
+        .build()
+        .unwrap();
+    assert_eq!(
+        cells(&log.select([session]).unwrap().collect().await.unwrap()),
+        [["1"], ["2"], ["2"]]
+    );
+}
+
+#[tokio::test]
 async fn constants_are_checked_without_registration_too() {
     let log = SessionContext::new().sql(LOG).await.unwrap();
     let call = expr_fn::window_funnel(col("u"), "default", col("t"), [lit(true)]);
@@ -81,10 +131,11 @@ async fn parameters_can_be_bound() {
 
 #[test]
 fn every_function_has_documentation() {
-    let (aggregates, scalars) = (all_aggregates(), all_scalars());
+    let (aggregates, scalars, windows) = (all_aggregates(), all_scalars(), all_windows());
     let aggregates = aggregates.iter().map(|function| (function.name(), function.documentation()));
-    for (name, documentation) in
-        aggregates.chain(scalars.iter().map(|f| (f.name(), f.documentation())))
+    for (name, documentation) in aggregates
+        .chain(scalars.iter().map(|f| (f.name(), f.documentation())))
+        .chain(windows.iter().map(|f| (f.name(), f.documentation())))
     {
         let documentation = documentation.unwrap_or_else(|| panic!("{name} has no section"));
         assert!(documentation.syntax_example.contains(&format!("{name}(")), "{name}");

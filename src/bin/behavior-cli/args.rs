@@ -7,6 +7,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_behavior::Dialect;
 
 use crate::output::Format;
+use crate::plot::Kind;
 
 /// A SQL shell for funnels, retention and sequence patterns over event logs.
 ///
@@ -30,6 +31,14 @@ pub struct Args {
     /// The SQL to speak
     #[arg(long, value_enum, default_value_t = Dialect::Doris)]
     pub dialect: Dialect,
+
+    /// Draw each result instead of printing it
+    #[arg(long, value_enum, value_name = "KIND")]
+    pub plot: Option<Kind>,
+
+    /// Write the plot to this file, instead of the terminal
+    #[arg(long, value_name = "FILE.svg", requires = "plot")]
+    pub plot_file: Option<PathBuf>,
 
     /// Print only results and errors
     #[arg(short, long)]

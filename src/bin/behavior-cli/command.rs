@@ -8,6 +8,7 @@ use datafusion::logical_expr::Documentation;
 use datafusion::prelude::SessionContext;
 
 use crate::output::Format;
+use crate::plot::{Kind, Plot};
 use crate::shell::{Shell, Stop};
 
 const HELP: &str = r"SQL ends with a semicolon. Tab completes names, and Ctrl-C cancels a query.
@@ -17,6 +18,8 @@ const HELP: &str = r"SQL ends with a semicolon. Tab completes names, and Ctrl-C 
 \h              list the behaviour functions
 \h FUNCTION     explain a function
 \format FORMAT  print results as table, csv, tsv, json or nd-json
+\plot KIND      draw results as bar, line or heatmap; \plot off prints them again
+\plot KIND FILE.svg   the same as a picture, also as sankey
 \?              show this help
 \q              quit";
 
@@ -28,8 +31,22 @@ pub fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
     let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     let text = match (name, argument.trim()) {
         ("q", "") => return Err(Stop::Quit),
-        ("d", "") => return shell.execute(LIST_TABLES),
-        ("d", table) => return shell.execute(&format!("DESCRIBE {table}")),
+        ("d", "") => return print(shell, LIST_TABLES),
+        ("d", table) => return print(shell, &format!("DESCRIBE {table}")),
+        ("plot", "off") => {
+            shell.plot = None;
+            return Ok(());
+        }
+        ("plot", argument) => {
+            let (kind, file) = argument
+                .split_once(' ')
+                .map_or((argument, None), |(kind, file)| (kind, Some(file.trim().into())));
+            let kind = Kind::from_str(kind, true).map_err(|_| {
+                Stop::Failed(format!("'{kind}' is not one of bar, line, heatmap, sankey, off"))
+            })?;
+            shell.plot = Some(Plot::new(kind, file)?);
+            return Ok(());
+        }
         ("format", format) => {
             shell.format = Format::from_str(format, true).map_err(|_| {
                 Stop::Failed(format!("'{format}' is not one of table, csv, tsv, json, nd-json"))
@@ -44,13 +61,27 @@ pub fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
+/// Runs a query whose result is never a plot.
+fn print(shell: &mut Shell, sql: &str) -> Result<(), Stop> {
+    let plot = shell.plot.take();
+    let outcome = shell.execute(sql);
+    shell.plot = plot;
+    outcome
+}
+
 fn list_functions() -> String {
     let (aggregates, scalars) =
         (datafusion_behavior::all_aggregates(), datafusion_behavior::all_scalars());
     let aggregates = aggregates.iter().map(|function| function.documentation());
     let scalars = scalars.iter().map(|function| function.documentation());
-    let mut forms: Vec<_> =
-        aggregates.chain(scalars).flatten().map(|doc| doc.syntax_example.as_str()).collect();
+    let windows = datafusion_behavior::all_windows();
+    let windows = windows.iter().map(|function| function.documentation());
+    let mut forms: Vec<_> = aggregates
+        .chain(windows)
+        .chain(scalars)
+        .flatten()
+        .map(|doc| doc.syntax_example.as_str())
+        .collect();
     forms.dedup();
     format!("{}\n\n\\h FUNCTION explains one of these, or any of DataFusion's.", forms.join("\n"))
 }

@@ -3,6 +3,7 @@
 mod args;
 mod command;
 mod output;
+mod plot;
 mod prompt;
 mod script;
 mod shell;

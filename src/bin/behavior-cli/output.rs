@@ -12,6 +12,7 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::arrow::{csv, json};
 
+use crate::plot::{self, Plot};
 use crate::shell::Stop;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -28,6 +29,8 @@ pub enum Format {
 /// Prints one query's batches.
 pub struct Printer {
     format: Format,
+    /// Takes the place of the format.
+    plot: Option<Plot>,
     schema: SchemaRef,
     max_rows: usize,
     rows: usize,
@@ -36,13 +39,24 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn new(format: Format, schema: SchemaRef, max_rows: usize) -> Self {
-        Self { format, schema, max_rows, rows: 0, table: Vec::new() }
+    pub fn new(format: Format, plot: Option<Plot>, schema: SchemaRef, max_rows: usize) -> Self {
+        Self { format, plot, schema, max_rows, rows: 0, table: Vec::new() }
     }
 
     pub fn write(&mut self, batch: &RecordBatch, out: &mut impl Write) -> Result<(), Stop> {
         if batch.num_rows() == 0 {
             return Ok(());
+        }
+        if self.plot.is_some() {
+            self.rows += batch.num_rows();
+            self.table.push(batch.clone());
+            return match self.rows {
+                0..=plot::MOST_ROWS => Ok(()),
+                _ => Err(Stop::Failed(format!(
+                    "a plot takes up to {} rows: use GROUP BY or LIMIT",
+                    plot::MOST_ROWS
+                ))),
+            };
         }
         let text = match self.format {
             Format::Table => {
@@ -69,6 +83,9 @@ impl Printer {
     }
 
     pub fn finish(mut self, out: &mut impl Write) -> Result<(), Stop> {
+        if let Some(plot) = &self.plot {
+            return plot.draw(&self.table, out);
+        }
         let no_rows = RecordBatch::new_empty(self.schema.clone());
         match self.format {
             Format::Table => {

@@ -21,6 +21,7 @@ use tokio::runtime::Runtime;
 
 use crate::args::Args;
 use crate::output::{Format, Printer, escape_controls};
+use crate::plot::Plot;
 use crate::script::{self, Item};
 use crate::{command, report};
 
@@ -78,6 +79,7 @@ impl From<io::Error> for Stop {
 pub struct Shell {
     pub session: BehaviorSession,
     pub format: Format,
+    pub plot: Option<Plot>,
     pub quiet: bool,
     max_rows: usize,
     runtime: Runtime,
@@ -102,6 +104,7 @@ impl Shell {
         Ok(Self {
             session,
             format: args.format,
+            plot: args.plot.map(|kind| Plot::new(kind, args.plot_file.clone())).transpose()?,
             quiet: args.quiet,
             max_rows: args.maxrows.unwrap_or(if interactive { 100 } else { usize::MAX }),
             runtime: runtime.enable_all().thread_stack_size(STACK_BYTES).build()?,
@@ -200,7 +203,8 @@ impl Shell {
     async fn print_result(&self, sql: &str, progress: &ProgressBar) -> Result<String, Stop> {
         let (session, sql) = (self.session.clone(), sql.to_owned());
         let (mut stream, is_query) = in_background(start(session, sql)).await?;
-        let mut printer = Printer::new(self.format, stream.schema(), self.max_rows);
+        let mut printer =
+            Printer::new(self.format, self.plot.clone(), stream.schema(), self.max_rows);
         let mut out = BufWriter::new(io::stdout().lock());
         let mut rows = 0;
         loop {

@@ -9,7 +9,7 @@ mod ties;
 use std::hint::select_unpredictable;
 
 pub use mode::Mode;
-use ties::Ties;
+pub(super) use ties::Ties;
 
 use super::event::{Event, MAX_CONDITIONS, bits};
 

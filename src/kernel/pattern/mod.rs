@@ -4,6 +4,7 @@
 //! end, each with the latest row at which such a match can start. Matches that start late and end
 //! early leave the most room for others, so that is all that counting needs.
 
+mod earliest;
 mod parse;
 
 use std::collections::VecDeque;
@@ -59,14 +60,8 @@ impl Pattern {
     ///
     /// `events` are in standard order, and each meets a condition.
     pub fn count(&mut self, events: &[Event]) -> usize {
-        if events.len() < self.elements.len() {
+        if events.len() < self.elements.len() || self.longest_prefix(events) < self.elements.len() {
             return 0;
-        }
-        self.spans.clear();
-        let starts = rows_meeting(events, self.elements[0].mask, 0);
-        self.spans.extend(starts.map(|row| Span { first: row, last: row }));
-        for element in 1..self.elements.len() {
-            self.extend_spans(events, element);
         }
         let (mut count, mut free) = (0, 0);
         for span in &self.spans {
@@ -75,6 +70,21 @@ impl Pattern {
             }
         }
         count
+    }
+
+    /// How many elements can be matched. If all can, their matches are left in `spans`.
+    fn longest_prefix(&mut self, events: &[Event]) -> usize {
+        self.spans.clear();
+        let starts = rows_meeting(events, self.elements[0].mask, 0);
+        self.spans.extend(starts.map(|row| Span { first: row, last: row }));
+        let elements = 0..self.elements.len();
+        let matches = |&element: &usize| {
+            if element > 0 {
+                self.extend_spans(events, element);
+            }
+            !self.spans.is_empty()
+        };
+        elements.take_while(matches).count()
     }
 
     fn extend_spans(&mut self, events: &[Event], element: usize) {

@@ -1,0 +1,95 @@
+//! Lays out paths as a Sankey diagram. Heights are shares of the picture, from its top.
+
+use std::collections::BTreeMap;
+
+use super::chart::{shown, too_many};
+
+const MOST_STEPS: usize = 12;
+const MOST_NODES_IN_STEP: usize = 30;
+const GAP: f64 = 0.025;
+
+pub struct Node {
+    pub step: usize,
+    pub label: String,
+    /// The same for all nodes with this label.
+    pub colour: usize,
+    pub value: f64,
+    pub top: f64,
+    pub height: f64,
+}
+
+pub struct Flow {
+    /// The node that it leaves.
+    pub from: usize,
+    /// Its upper edge at both ends.
+    pub tops: [f64; 2],
+    pub height: f64,
+}
+
+pub struct Sankey {
+    pub steps: usize,
+    pub nodes: Vec<Node>,
+    pub flows: Vec<Flow>,
+}
+
+impl Sankey {
+    pub fn new(paths: Vec<Vec<String>>, values: Vec<Option<f64>>) -> Result<Self, String> {
+        let (mut totals, mut moves) = (BTreeMap::<_, f64>::new(), BTreeMap::<_, f64>::new());
+        for (path, value) in paths
+            .iter()
+            .zip(values)
+            .filter_map(|(path, value)| Some((path, value.filter(|&value| value > 0.0)?)))
+        {
+            path.iter().enumerate().for_each(|node| *totals.entry(node).or_default() += value);
+            path.windows(2).enumerate().for_each(|(step, pair)| {
+                *moves.entry([(step, &pair[0]), (step + 1, &pair[1])]).or_default() += value
+            });
+        }
+        let mut totals = Vec::from_iter(totals);
+        totals.sort_by(|a, b| a.0.0.cmp(&b.0.0).then(b.1.total_cmp(&a.1)));
+        let steps: Vec<_> = totals.chunk_by(|a, b| a.0.0 == b.0.0).collect();
+        match steps.iter().map(|step| step.len()).max() {
+            None => return Err("no path has a label and a number above 0".into()),
+            Some(_) if steps.len() > MOST_STEPS => return Err(too_many("steps", MOST_STEPS)),
+            Some(most) if most > MOST_NODES_IN_STEP => {
+                return Err(too_many("labels in a step", MOST_NODES_IN_STEP));
+            }
+            Some(_) => {}
+        }
+        let room = |step: &&[(_, f64)]| {
+            (1.0 - GAP * (step.len() - 1) as f64) / step.iter().map(|node| node.1).sum::<f64>()
+        };
+        let scale = steps.iter().map(room).fold(f64::MAX, f64::min);
+
+        let (mut nodes, mut indices, mut colours) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        for step in &steps {
+            let mut top = 0.0;
+            for &(key @ (step, label), value) in *step {
+                let unused = colours.len();
+                indices.insert(key, nodes.len());
+                nodes.push(Node {
+                    step,
+                    label: shown(label),
+                    colour: *colours.entry(label).or_insert(unused),
+                    value,
+                    top,
+                    height: value * scale,
+                });
+                top += value * scale + GAP;
+            }
+        }
+        // In the order of their nodes, flows cross as little as these nodes allow.
+        let moves: BTreeMap<_, _> = moves
+            .into_iter()
+            .map(|(ends, value)| (ends.map(|key| indices[&key]), value * scale))
+            .collect();
+        let mut free: Vec<_> = nodes.iter().map(|node| [node.top; 2]).collect();
+        let flow = |([from, to], height): ([usize; 2], f64)| {
+            let tops = [free[from][0], free[to][1]];
+            free[from][0] += height;
+            free[to][1] += height;
+            Flow { from, tops, height }
+        };
+        Ok(Self { steps: steps.len(), flows: moves.into_iter().map(flow).collect(), nodes })
+    }
+}

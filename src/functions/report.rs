@@ -1,0 +1,71 @@
+//! What the report functions share: each gives a list for each user, and `[]` where there is nothing.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, StructArray, new_empty_array};
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::{Result, ScalarValue, internal_err, resources_err};
+
+use super::aggregate::{Aggregate, Bind};
+use super::{list, list_type};
+use crate::state::Signature;
+
+pub const MOST_ELEMENTS: usize = 10_000_000;
+
+pub const fn report(
+    signature: Signature,
+    returns: fn(&[DataType]) -> DataType,
+    bind: Bind,
+) -> Aggregate {
+    Aggregate { empty: no_elements, ..Aggregate::new(signature, returns, bind) }
+}
+
+fn no_elements(data_type: &DataType) -> Result<ScalarValue> {
+    let DataType::List(element) = data_type else { return internal_err!("a report is a list") };
+    ScalarValue::try_from_array(&list([0, 0], new_empty_array(element.data_type()), None)?, 0)
+}
+
+pub fn report_type<'a>(fields: impl IntoIterator<Item = (&'a str, DataType)>) -> DataType {
+    list_type(DataType::Struct(
+        fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect(),
+    ))
+}
+
+/// The bounds of each user's list.
+pub struct Lists {
+    function: &'static str,
+    ends: Vec<usize>,
+}
+
+impl Lists {
+    pub fn new(function: &'static str) -> Self {
+        Self { function, ends: vec![0] }
+    }
+
+    /// Announces the next user's list, before it is built.
+    pub fn begin(&mut self, elements: u64) -> Result<()> {
+        if elements > MOST_ELEMENTS as u64 {
+            return resources_err!(
+                "{}: one group would get {elements} elements, and the limit is 10 million",
+                self.function
+            );
+        }
+        self.ends.push(self.ends[self.ends.len() - 1] + elements as usize);
+        Ok(())
+    }
+
+    pub fn of_values(self, elements: ArrayRef) -> Result<ArrayRef> {
+        list(self.ends, elements, None)
+    }
+
+    /// An array of [`report_type`].
+    pub fn of_structs<'a>(
+        self,
+        columns: impl IntoIterator<Item = (&'a str, ArrayRef)>,
+    ) -> Result<ArrayRef> {
+        let member = |(name, column): (&str, ArrayRef)| {
+            (Arc::new(Field::new(name, column.data_type().clone(), true)), column)
+        };
+        self.of_values(Arc::new(StructArray::from(Vec::from_iter(columns.into_iter().map(member)))))
+    }
+}

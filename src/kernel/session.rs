@@ -1,0 +1,28 @@
+//! Numbers a user's sessions, one row after another.
+
+/// The sessions so far.
+#[derive(Clone, Copy, Debug)]
+pub struct Sessions {
+    gap: u64,
+    latest: Option<i64>,
+    count: i64,
+}
+
+impl Sessions {
+    /// A pause of more than `gap` ticks ends a session.
+    pub fn new(gap: u64) -> Self {
+        Self { gap, latest: None, count: 0 }
+    }
+
+    /// The session of the next row; `None` if its time falls. `starts_new` is asked once for each time.
+    #[inline]
+    pub fn number(&mut self, time: i64, starts_new: impl FnOnce() -> bool) -> Option<i64> {
+        match self.latest.replace(time) {
+            Some(latest) if time < latest => return None,
+            Some(latest)
+                if time == latest || (time.abs_diff(latest) <= self.gap && !starts_new()) => {}
+            _ => self.count += 1,
+        }
+        Some(self.count)
+    }
+}

@@ -1,0 +1,238 @@
+//! The state of a function over events that carry values of any type.
+//!
+//! Values are kept in Arrow's row format, whose bytes compare as the values do, so that kernels need
+//! not know their types. A partial state is a run of records, each followed by its labels.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use datafusion::arrow::array::{Array, ArrayRef, LargeBinaryArray, new_null_array};
+use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::common::Result;
+use datafusion::logical_expr::EmitTo;
+
+use super::buffer::{EventBuffer, Grouped, Record};
+use super::rows::includes;
+use super::time::to_ticks;
+use super::{GroupState, Rows};
+use crate::kernel::event::{Event, Label};
+
+/// What a function takes from a batch besides times and conditions.
+pub struct Payload<const N: usize> {
+    /// `None` for an option that the call leaves out.
+    pub labels: [Option<ArrayRef>; N],
+    /// One more word for each row.
+    pub words: Option<ScalarBuffer<u64>>,
+    /// The rows that matter; `None` for all.
+    pub wanted: Option<NullBuffer>,
+}
+
+/// A row on its way to a kernel.
+#[derive(Clone, Copy)]
+pub struct Labeled<'a, const N: usize> {
+    pub event: Event,
+    pub word: u64,
+    pub labels: [Label<'a>; N],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Entry {
+    event: Event,
+    word: u64,
+    /// Where its labels start. Each is a `u32` length, 0 for NULL, and that many bytes.
+    labels: u64,
+}
+
+impl Record for Entry {
+    type Word = u64;
+}
+
+/// The bytes of an [`Entry`] that a partial state holds.
+const HEAD: usize = size_of::<Entry>() - size_of::<u64>();
+
+/// The first `N` labels in `bytes`, and the bytes that they take.
+fn read_labels<const N: usize>(bytes: &[u8]) -> ([Label<'_>; N], &[u8]) {
+    let mut rest = bytes;
+    let labels = std::array::from_fn(|_| {
+        let (length, after) = rest.split_first_chunk().unwrap_or((&[0; 4], &[]));
+        let label;
+        (label, rest) = after.split_at(after.len().min(u32::from_ne_bytes(*length) as usize));
+        Label(label)
+    });
+    (labels, &bytes[..bytes.len() - rest.len()])
+}
+
+/// The rows of the groups that are being emitted.
+pub struct LabeledGroups<const N: usize> {
+    groups: Grouped<Entry>,
+    bytes: Vec<u8>,
+    codecs: Arc<[(RowConverter, DataType)]>,
+}
+
+impl<const N: usize> LabeledGroups<N> {
+    /// Each group's rows, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = impl Iterator<Item = Labeled<'_, N>>> {
+        self.groups.offsets.windows(2).map(|bounds| {
+            self.groups.records[bounds[0]..bounds[1]].iter().map(|entry| Labeled {
+                event: entry.event,
+                word: entry.word,
+                labels: read_labels(&self.bytes[entry.labels as usize..]).0,
+            })
+        })
+    }
+
+    /// The values that some labels of one `column` stand for.
+    pub fn values(&self, column: usize, labels: &[Label]) -> Result<ArrayRef> {
+        let (converter, data_type) = &self.codecs[column];
+        let (parser, null) =
+            (converter.parser(), converter.convert_columns(&[new_null_array(data_type, 1)])?);
+        let rows = labels
+            .iter()
+            .map(|&label| if label == Label::NULL { null.row(0) } else { parser.parse(label.0) });
+        Ok(converter.convert_rows(rows)?.swap_remove(0))
+    }
+}
+
+#[derive(Clone)]
+pub struct LabeledEvents<const N: usize, P, F> {
+    buffer: EventBuffer<Entry>,
+    bytes: Vec<u8>,
+    codecs: Arc<[(RowConverter, DataType)]>,
+    payload: P,
+    finish: F,
+}
+
+impl<const N: usize, P, F> LabeledEvents<N, P, F>
+where
+    P: Fn(&Rows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
+    F: FnMut(&LabeledGroups<N>) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
+{
+    pub fn boxed(types: [&DataType; N], payload: P, finish: F) -> Result<Box<dyn GroupState>> {
+        let codec = |data_type: &DataType| {
+            Ok((RowConverter::new(vec![SortField::new(data_type.clone())])?, data_type.clone()))
+        };
+        let codecs = types.into_iter().map(codec).collect::<Result<_>>()?;
+        Ok(Box::new(Self {
+            buffer: EventBuffer::default(),
+            bytes: Vec::new(),
+            codecs,
+            payload,
+            finish,
+        }))
+    }
+
+    /// An entry for each row, and which of them matter. The labels of those are appended to `bytes`.
+    fn entries(
+        &self,
+        rows: &Rows,
+        bytes: &mut Vec<u8>,
+    ) -> Result<(Vec<Entry>, Option<NullBuffer>)> {
+        let (times, payload) = (to_ticks(&rows.columns[0])?, (self.payload)(rows)?);
+        let wanted = NullBuffer::union(rows.usable(&times).as_ref(), payload.wanted.as_ref());
+        let encode = |(values, (converter, _)): (Option<ArrayRef>, &(RowConverter, _))| {
+            values
+                .map(|values| Ok((values.logical_nulls(), converter.convert_columns(&[values])?)))
+                .transpose()
+        };
+        let columns = payload
+            .labels
+            .into_iter()
+            .zip(self.codecs.iter())
+            .map(encode)
+            .collect::<Result<Vec<_>>>()?;
+        let entry = |(row, &time): (usize, &i64)| {
+            let labels = bytes.len() as u64;
+            for column in columns.iter().filter(|_| includes(wanted.as_ref(), row)) {
+                let present = column.as_ref().filter(|(nulls, _)| includes(nulls.as_ref(), row));
+                let label = present.map_or(&[][..], |(_, encoded)| encoded.row(row).data());
+                bytes.extend((label.len() as u32).to_ne_bytes());
+                bytes.extend(label);
+            }
+            let mask = rows.masks.first().map_or(0, |masks| masks[row]);
+            Entry {
+                event: Event { time, mask },
+                word: payload.words.as_ref().map_or(0, |words| words[row]),
+                labels,
+            }
+        };
+        Ok((times.values().iter().enumerate().map(entry).collect(), wanted))
+    }
+
+    fn states(groups: &Grouped<Entry>, bytes: &[u8]) -> LargeBinaryArray {
+        let mut states = Vec::<u8>::new();
+        let lengths = groups.offsets.windows(2).map(|bounds| {
+            let start = states.len();
+            for entry in &groups.records[bounds[0]..bounds[1]] {
+                states.extend(&bytemuck::bytes_of(entry)[..HEAD]);
+                states.extend(read_labels::<N>(&bytes[entry.labels as usize..]).1);
+            }
+            states.len() - start
+        });
+        LargeBinaryArray::new(OffsetBuffer::from_lengths(lengths), states.into(), None)
+    }
+
+    fn take(&mut self, emit: EmitTo) -> LabeledGroups<N> {
+        let (groups, bytes) = (self.buffer.take(emit), std::mem::take(&mut self.bytes));
+        for entry in self.buffer.records_mut() {
+            let labels = read_labels::<N>(&bytes[entry.labels as usize..]).1;
+            entry.labels = self.bytes.len() as u64;
+            self.bytes.extend(labels);
+        }
+        LabeledGroups { groups, bytes, codecs: self.codecs.clone() }
+    }
+}
+
+impl<const N: usize, P, F> GroupState for LabeledEvents<N, P, F>
+where
+    P: Fn(&Rows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
+    F: FnMut(&LabeledGroups<N>) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
+{
+    fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
+        let mut bytes = std::mem::take(&mut self.bytes);
+        let entries = self.entries(rows, &mut bytes);
+        self.bytes = bytes;
+        let (entries, wanted) = entries?;
+        self.buffer.append(entries.into_iter(), groups, wanted.as_ref(), total, |_, _| true)
+    }
+
+    fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
+        self.buffer.mark(groups, None, total)?;
+        for (state, &group) in states.iter().zip(groups) {
+            let mut state = state.unwrap_or_default();
+            while let Some((head, rest)) = state.split_at_checked(HEAD) {
+                let (mut entry, labels) = (
+                    Entry { labels: self.bytes.len() as u64, ..Entry::zeroed() },
+                    read_labels::<N>(rest).1,
+                );
+                bytemuck::bytes_of_mut(&mut entry)[..HEAD].copy_from_slice(head);
+                self.bytes.extend(labels);
+                self.buffer.extend(group, [entry].into_iter());
+                state = &rest[labels.len()..];
+            }
+        }
+        Ok(())
+    }
+
+    fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray> {
+        let mut bytes = Vec::new();
+        let (entries, wanted) = self.entries(rows, &mut bytes)?;
+        Ok(Self::states(&Grouped::from_rows(entries.into_iter(), wanted, |_| true), &bytes))
+    }
+
+    fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray> {
+        let taken = self.take(emit);
+        Ok(Self::states(&taken.groups, &taken.bytes))
+    }
+
+    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+        let taken = self.take(emit);
+        (self.finish)(&taken)
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.buffer.heap_bytes() + self.bytes.capacity()
+    }
+}
