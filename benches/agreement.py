@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares sequence_match_events and sequence_next_node with ClickHouse, on rows with distinct times.
+"""Compares two sequence functions with ClickHouse, on rows with distinct times.
 
 agreement.py PATH/TO/behavior-cli
 """

@@ -11,7 +11,7 @@ fn plot(kind: &str, sql: &str) -> String {
 #[test]
 fn bars_show_a_funnels_conversion() {
     let expected = format!(
-        "浏览 {} 200\ncart █████████ 50  25.0% of first, 25.0% of previous\n buy ████▌ 25  12.5% of first, 50.0% of previous\n",
+        "浏览 {} 200\ncart █████████ 50 (25.0% of first, 25.0% of previous)\n buy ████▌ 25 (12.5% of first, 50.0% of previous)\n",
         "█".repeat(36)
     );
     assert_eq!(plot("bar", FUNNEL), expected);

@@ -163,7 +163,7 @@ fn bars(columns: &[ArrayRef]) -> Result<Chart, String> {
                 .map_or(0.0, |(value, of)| 100.0 * value / of)
         };
         if is_funnel && row > 0 {
-            caption += &format!("  {:.1}% of first, {:.1}% of previous", share(0), share(row - 1));
+            caption += &format!(" ({:.1}% of first, {:.1}% of previous)", share(0), share(row - 1));
         }
         let label =
             shown(&Vec::from_iter(labels.iter().map(|column| column[row].as_str())).join(" "));
