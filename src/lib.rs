@@ -19,6 +19,10 @@
 //! tables over a lake, and `BehaviorSession` the SQL of Doris and DLA.
 
 mod builder;
+#[cfg(feature = "ballista")]
+pub mod cluster;
+#[cfg(feature = "collector")]
+pub mod collector;
 #[cfg(feature = "lake")]
 mod dialect;
 mod exec;
@@ -34,3 +38,20 @@ pub use builder::BehaviorBuilder;
 #[cfg(feature = "lake")]
 pub use dialect::{BehaviorSession, Dialect, redact};
 pub use functions::{all_aggregates, all_scalars, all_windows, expr_fn, register_all};
+
+/// The error for a part of the crate that was not compiled in.
+#[doc(hidden)]
+pub fn missing_feature(feature: &str) -> datafusion::common::DataFusionError {
+    datafusion::common::plan_datafusion_err!(
+        "this build lacks the feature {feature}: build with --features {feature}"
+    )
+}
+
+/// Bytes from a flag's value such as `500m`.
+#[doc(hidden)]
+pub fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let size = text.to_uppercase();
+    let size = size.strip_suffix('B').unwrap_or(&size);
+    let bytes = datafusion::prelude::SessionContext::parse_capacity_limit("size", size);
+    bytes.ok().filter(|&bytes| bytes > 0).ok_or("expected a number and k, m or g, such as 500m")
+}

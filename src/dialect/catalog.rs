@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::catalog::{CatalogProvider, MemorySchemaProvider, SchemaProvider};
+use datafusion::catalog::{
+    CatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider, SchemaProvider,
+};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::{DataFrame, SessionContext, ident, lit};
@@ -13,6 +15,7 @@ use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ObjectNamePart, Value};
 
 use super::clauses::is_harmless;
+use super::servers;
 use crate::lake::store::{self, Location, is_store_option};
 use crate::lake::{AUTO_CREATE, Options};
 
@@ -36,6 +39,16 @@ pub enum CatalogCommand {
         name: ObjectName,
         if_exists: bool,
     },
+    CreateCatalog {
+        name: Ident,
+        if_not_exists: bool,
+        properties: Options,
+    },
+    DropCatalog {
+        name: Ident,
+        if_exists: bool,
+    },
+    RefreshCatalog(Ident),
     Use(ObjectName),
     Switch(Ident),
     /// `parent` may have no parts.
@@ -55,14 +68,21 @@ struct Database {
 pub struct Catalogs {
     context: SessionContext,
     pub home: String,
+    /// Where SWITCH leads.
+    first_database: String,
     /// A database's location and store options, for its tables.
     properties: Mutex<HashMap<Database, Options>>,
 }
 
 impl Catalogs {
     pub fn new(context: SessionContext) -> Self {
-        let home = context.copied_config().options().catalog.default_catalog.clone();
-        Self { context, home, properties: Mutex::default() }
+        let defaults = context.copied_config().options().catalog.clone();
+        Self {
+            context,
+            home: defaults.default_catalog,
+            first_database: defaults.default_schema,
+            properties: Mutex::default(),
+        }
     }
 
     pub async fn run(&self, command: CatalogCommand) -> Result<DataFrame> {
@@ -83,6 +103,28 @@ impl Catalogs {
                 self.catalog(&database.catalog)?.deregister_schema(&database.name, true)?;
                 self.properties().remove(&database);
             }
+            CatalogCommand::CreateCatalog { name, if_not_exists, properties } => {
+                let name = self.catalog_name(&name);
+                match self.context.catalog(&name) {
+                    Some(_) if if_not_exists => {}
+                    Some(_) => return plan_err!("the catalog {name} already exists"),
+                    None => drop(
+                        self.context.register_catalog(name, servers::connect(&properties).await?),
+                    ),
+                }
+            }
+            CatalogCommand::DropCatalog { name, if_exists } => {
+                let name = self.catalog_name(&name);
+                if !if_exists {
+                    self.catalog(&name)?;
+                }
+                self.drop_catalog(&name)?;
+            }
+            CatalogCommand::RefreshCatalog(name) => {
+                let name = self.catalog_name(&name);
+                let fresh = servers::refreshed(self.catalog(&name)?).await?;
+                self.context.register_catalog(name, fresh);
+            }
             CatalogCommand::Use(name) => {
                 let database = self.database(&name.0)?;
                 self.schema(&database)?;
@@ -91,7 +133,7 @@ impl Catalogs {
             CatalogCommand::Switch(name) => {
                 let catalog = self.catalog_name(&name);
                 self.catalog(&catalog)?;
-                self.enter(Database { catalog, ..self.database(&[])? });
+                self.enter(Database { catalog, name: self.first_database.clone() });
             }
             CatalogCommand::Show { listed, parent, pattern } => {
                 return self.show(listed, &parent.0, pattern);
@@ -148,6 +190,20 @@ impl Catalogs {
         self.catalog(&database.catalog)?
             .register_schema(&database.name, Arc::new(MemorySchemaProvider::new()))?;
         self.properties().insert(database, properties);
+        Ok(())
+    }
+
+    fn drop_catalog(&self, name: &str) -> Result<()> {
+        let all = self.context.state().catalog_list().clone();
+        let Some(all) =
+            all.downcast_ref::<MemoryCatalogProviderList>().filter(|_| name != self.home)
+        else {
+            return plan_err!("the session cannot drop this catalog");
+        };
+        all.catalogs.remove(name);
+        if self.database(&[])?.catalog == name {
+            self.enter(Database { catalog: self.home.clone(), name: self.first_database.clone() });
+        }
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod parse;
 mod paths;
 mod planner;
 mod secrets;
+mod servers;
 mod tree;
 mod unique;
 

@@ -117,7 +117,19 @@ fn catalog_command(parser: &mut Parser) -> Result<Option<CatalogCommand>> {
     } else if parser.words("SHOW TABLES") {
         show(Listed::Tables, parser)?
     } else if parser.words("CREATE CATALOG") {
-        return plan_err!("CREATE CATALOG is not supported: export the database's table to a file");
+        let (if_not_exists, name) = (parser.words("IF NOT EXISTS"), parser.parse_identifier()?);
+        CatalogCommand::CreateCatalog {
+            name,
+            if_not_exists,
+            properties: database_properties(parser)?,
+        }
+    } else if parser.words("DROP CATALOG") {
+        CatalogCommand::DropCatalog {
+            if_exists: parser.words("IF EXISTS"),
+            name: parser.parse_identifier()?,
+        }
+    } else if parser.words("REFRESH CATALOG") {
+        CatalogCommand::RefreshCatalog(parser.parse_identifier()?)
     } else {
         return Ok(None);
     }))

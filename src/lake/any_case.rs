@@ -16,6 +16,8 @@ use datafusion::physical_expr_adapter::{
 use futures::StreamExt;
 use object_store::{ObjectMeta, ObjectStore};
 
+use super::format::file_schema;
+
 #[derive(Debug)]
 pub struct AnyCase;
 
@@ -72,7 +74,7 @@ pub async fn merged_schema(
     objects: &[ObjectMeta],
 ) -> Result<SchemaRef> {
     let reads: Vec<_> =
-        objects.chunks(1).map(|object| format.infer_schema(session, store, object)).collect();
+        objects.iter().map(|object| file_schema(format, session, store, object)).collect();
     let mut schemas = futures::stream::iter(reads)
         .buffered(session.config_options().execution.meta_fetch_concurrency.get())
         .enumerate();

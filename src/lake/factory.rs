@@ -138,6 +138,10 @@ async fn create(
         locations,
         kind,
         format,
+        #[cfg(feature = "ballista")]
+        options,
+        #[cfg(feature = "ballista")]
+        inferred,
         schema: TableSchema::builder(Arc::new(Schema::new(columns)))
             .with_table_partition_cols(partitions)
             .build(),

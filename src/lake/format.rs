@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::catalog::Session;
 use datafusion::common::config::ConfigFileType;
 use datafusion::common::{Result, plan_err};
@@ -10,13 +12,14 @@ use datafusion::datasource::file_format::arrow::ArrowFormat;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::Options;
 use super::listing::DataFile;
 use super::text::{TextFormat, TextOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "ballista", derive(serde::Serialize, serde::Deserialize))]
 pub enum FormatKind {
     Parquet,
     Arrow,
@@ -90,6 +93,23 @@ impl FormatKind {
             _ => Arc::new(TextFormat::new(TextOptions::parse(self, options, inferred)?)),
         })
     }
+}
+
+pub async fn file_schema(
+    format: &dyn FileFormat,
+    session: &dyn Session,
+    store: &Arc<dyn ObjectStore>,
+    file: &ObjectMeta,
+) -> Result<SchemaRef> {
+    if !format.is::<ArrowFormat>() {
+        return format.infer_schema(session, store, std::slice::from_ref(file)).await;
+    }
+    // From a remote store, DataFusion cannot skip the padding that its own writer puts after the magic.
+    let start = store.get_range(&file.location, 0..file.size.min(1 << 20)).await?;
+    let padding = start
+        .chunks(8)
+        .take_while(|word| matches!(*word, b"ARROW1\0\0" | [0, 0, 0, 0, 0, 0, 0, 0]));
+    Ok(StreamReader::try_new(&start[8 * padding.count()..], None)?.schema())
 }
 
 /// Each file has its own, so that compressed and plain files can share a folder.

@@ -8,6 +8,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::format::FormatKind;
+use super::span;
 use super::store::Location;
 
 /// Endings of files that are still being written, are backups, or stand for a folder.
@@ -46,6 +47,7 @@ pub async fn list(location: &Location, runtime: &RuntimeEnv) -> Result<Option<Ve
     if objects.is_empty() && !(url.is_folder() && url.get_glob().is_none() && is_local_folder()) {
         return Ok(None);
     }
+    span::take_covered(&mut objects, |object| &object.location);
     objects.sort_by(|a, b| a.location.cmp(&b.location));
 
     let mut files = Vec::new();

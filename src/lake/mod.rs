@@ -1,11 +1,16 @@
 //! Files in object stores and local folders, as tables.
 
 mod any_case;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub mod database;
 mod factory;
 mod format;
 mod json_functions;
 mod listing;
 mod partition;
+#[cfg(feature = "ballista")]
+mod portable;
+pub mod span;
 pub mod store;
 mod table;
 mod text;
@@ -21,6 +26,8 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 pub use factory::{AUTO_CREATE, open_path};
 pub use format::copy_format;
 pub use partition::refuse_null;
+#[cfg(feature = "ballista")]
+pub use portable::{PortableFile, PortableTable};
 
 /// The options of a table, a database or a store, with names in lower case.
 pub type Options = BTreeMap<String, String>;

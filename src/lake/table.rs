@@ -37,6 +37,11 @@ pub struct LakeTable {
     pub locations: Vec<Location>,
     pub kind: FormatKind,
     pub format: Arc<dyn FileFormat>,
+    /// What the format was made from.
+    #[cfg(feature = "ballista")]
+    pub options: super::Options,
+    #[cfg(feature = "ballista")]
+    pub inferred: bool,
     pub schema: TableSchema,
     /// A location that does not exist is an empty table, and not an error.
     pub may_be_missing: bool,
@@ -67,6 +72,19 @@ pub async fn list_all(
 impl LakeTable {
     fn url(&self) -> &ListingTableUrl {
         &self.locations[0].url
+    }
+
+    /// The files whose partitions pass the `filters`.
+    pub async fn files(
+        &self,
+        filters: &[Expr],
+        session: &dyn Session,
+    ) -> Result<Vec<PartitionedFile>> {
+        let mut files = list_all(&self.locations, self.may_be_missing, session).await?;
+        listing::keep_format(&mut files, self.kind);
+        let filters =
+            filters.iter().filter(|filter| self.reads_only_partitions(filter)).cloned().collect();
+        partition::prune(files, self.schema.table_partition_cols(), filters, session)
     }
 
     fn reads_only_partitions(&self, filter: &Expr) -> bool {
@@ -133,12 +151,7 @@ impl TableProvider for LakeTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut files = list_all(&self.locations, self.may_be_missing, session).await?;
-        listing::keep_format(&mut files, self.kind);
-        let filters =
-            filters.iter().filter(|filter| self.reads_only_partitions(filter)).cloned().collect();
-        let mut files =
-            partition::prune(files, self.schema.table_partition_cols(), filters, session)?;
+        let mut files = self.files(filters, session).await?;
         if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema(), projection)?)));
         }

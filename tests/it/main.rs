@@ -2,6 +2,12 @@
 
 mod bitmaps;
 mod bucketed;
+#[cfg(feature = "ballista")]
+mod cluster;
+#[cfg(feature = "collector")]
+mod collector;
+#[cfg(all(feature = "mysql", feature = "postgres"))]
+mod databases;
 mod docs;
 mod embedding;
 mod files;
@@ -14,6 +20,7 @@ mod model;
 mod plots;
 mod report_model;
 mod reports;
+mod servers;
 mod shell;
 mod slt;
 mod state;

@@ -128,3 +128,19 @@ fn an_interrupt_cancels_the_query() {
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(130), &b"Cancelled.\n"[..]));
 }
+
+#[cfg(not(any(feature = "mysql", feature = "postgres", feature = "ballista")))]
+#[test]
+fn a_feature_that_is_left_out_says_how_to_get_it() {
+    let catalog = "CREATE CATALOG c PROPERTIES ('type' = 'jdbc', 'jdbc.jdbc_url' = 'jdbc:postgresql://127.0.0.1:1/d')";
+    for (arguments, feature) in [
+        (&["-c", catalog][..], "postgres"),
+        (&["--cluster", "127.0.0.1:1"], "ballista"),
+        (&["scheduler"], "ballista"),
+    ] {
+        assert!(
+            crate::servers::error(shell().args(arguments).output().unwrap())
+                .contains(&format!("--features {feature}"))
+        );
+    }
+}

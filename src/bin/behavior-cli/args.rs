@@ -3,19 +3,22 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use datafusion::prelude::SessionContext;
-use datafusion_behavior::Dialect;
+use datafusion_behavior::{Dialect, parse_size};
 
 use crate::output::Format;
 use crate::plot::Kind;
+use crate::service::Service;
 
 /// A SQL shell for funnels, retention and sequence patterns over event logs.
 ///
 /// Without --command or --file it shows a prompt on a terminal, and otherwise runs standard input.
 /// A script stops at its first error, with exit status 1.
-#[derive(Debug, Parser)]
-#[command(name = "behavior-cli", version)]
+#[derive(Parser)]
+#[command(name = "behavior-cli", version, args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(subcommand)]
+    pub service: Option<Service>,
+
     /// Run these statements, then exit; may be repeated
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
     pub command: Vec<String>,
@@ -48,15 +51,11 @@ pub struct Args {
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 
+    /// Run queries over lake tables on the Ballista cluster with this scheduler
+    #[arg(long, value_name = "HOST:PORT")]
+    pub cluster: Option<String>,
+
     /// The most rows that a table shows [default: 100 at the prompt, else all]
     #[arg(long, value_name = "N")]
     pub maxrows: Option<usize>,
-}
-
-fn parse_size(text: &str) -> Result<usize, String> {
-    let size = text.to_uppercase();
-    SessionContext::parse_capacity_limit("size", size.strip_suffix('B').unwrap_or(&size))
-        .ok()
-        .filter(|&bytes| bytes > 0)
-        .ok_or_else(|| "expected a number and k, m or g, such as 500m".into())
 }

@@ -6,6 +6,7 @@ mod output;
 mod plot;
 mod prompt;
 mod script;
+mod service;
 mod shell;
 
 use std::io::{self, IsTerminal, Write};
@@ -35,6 +36,9 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<(), Stop> {
+    if let Some(service) = &args.service {
+        return service::run(service.clone());
+    }
     let reads_input = args.command.is_empty() && args.file.is_empty();
     let interactive = reads_input && io::stdin().is_terminal();
     let mut shell = Shell::new(args, interactive)?;

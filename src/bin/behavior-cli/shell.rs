@@ -76,6 +76,10 @@ impl From<io::Error> for Stop {
     }
 }
 
+pub fn runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
+}
+
 pub struct Shell {
     pub session: BehaviorSession,
     pub format: Format,
@@ -91,23 +95,36 @@ impl Shell {
         if let Some(bytes) = args.memory_limit {
             environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
         }
-        let config = SessionConfig::from_env()?.with_information_schema(true);
+        let mut config = SessionConfig::from_env()?.with_information_schema(true);
+        if args.cluster.is_some()
+            && std::env::var_os("DATAFUSION_EXECUTION_TARGET_PARTITIONS").is_none()
+        {
+            // This machine's cores say nothing about the cluster's.
+            config = config.with_target_partitions(16);
+        }
         let builder = SessionStateBuilder::new_with_default_features()
             .with_config(config)
             .with_runtime_env(environment.build_arc()?);
+        let builder = match &args.cluster {
+            #[cfg(feature = "ballista")]
+            Some(scheduler) => datafusion_behavior::cluster::connect(builder, scheduler),
+            #[cfg(not(feature = "ballista"))]
+            Some(_) => return Err(datafusion_behavior::missing_feature("ballista").into()),
+            None => builder,
+        };
         let mut session = BehaviorSession::new(builder, args.dialect)?;
         if !args.quiet {
             session =
                 session.on_notice(|notice| report(escape_controls(format!("Note: {notice}"))));
         }
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+
         Ok(Self {
             session,
             format: args.format,
             plot: args.plot.map(|kind| Plot::new(kind, args.plot_file.clone())).transpose()?,
             quiet: args.quiet,
             max_rows: args.maxrows.unwrap_or(if interactive { 100 } else { usize::MAX }),
-            runtime: runtime.enable_all().thread_stack_size(STACK_BYTES).build()?,
+            runtime: runtime()?,
         })
     }
 

@@ -68,6 +68,11 @@ impl Location {
         Ok(Self { name: name.into(), url })
     }
 
+    #[cfg(feature = "ballista")]
+    pub fn has_own_store(&self) -> bool {
+        self.url.scheme().contains('+')
+    }
+
     /// Lets plain URLs in this bucket use these options, unless they already have a store.
     pub fn share_store(&self, runtime: &RuntimeEnv) -> Result<()> {
         let plain = parse(&self.name)?;
@@ -76,6 +81,19 @@ impl Location {
         }
         Ok(())
     }
+}
+
+/// A folder that need not exist yet, and its store with the environment's settings.
+#[cfg(feature = "collector")]
+pub fn open_folder(name: &str) -> Result<(Location, Arc<dyn ObjectStore>)> {
+    let host = RuntimeEnv::default().object_store_registry;
+    let url = parse(&if name.is_empty() || name.ends_with('/') {
+        name.into()
+    } else {
+        format!("{name}/")
+    })?;
+    let store = LazyStores(host).get_store(url.get_url())?;
+    Ok((Location { name: name.into(), url }, store))
 }
 
 /// Whether `text` is a URL with a password. A slash in that keeps a URL parser from seeing it.

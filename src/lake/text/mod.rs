@@ -115,6 +115,14 @@ impl TextFormat {
         ))
     }
 
+    /// The option that makes another format read dates as this one has learnt to.
+    #[cfg(feature = "ballista")]
+    pub fn date_order_option(&self) -> Option<(String, String)> {
+        let order =
+            if self.options.date_order? == moment::DateOrder::DayFirst { "dmy" } else { "mdy" };
+        Some(("format.date_order".into(), order.into()))
+    }
+
     pub fn check_types(&self, columns: &[Field]) -> Result<()> {
         fn is_readable(data_type: &DataType, nests: bool) -> bool {
             match data_type {

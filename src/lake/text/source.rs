@@ -55,7 +55,9 @@ impl FileSource for TextSource {
             },
             output: Arc::new(schema.project(kept)?),
         };
-        ProjectionOpener::try_new(self.projection.clone(), Arc::new(opener), schema)
+        let projected =
+            ProjectionOpener::try_new(self.projection.clone(), Arc::new(opener), schema)?;
+        Ok(Arc::new(AsPlanned(projected, scan.projected_schema()?)))
     }
 
     fn table_schema(&self) -> &TableSchema {
@@ -93,6 +95,21 @@ impl FileSource for TextSource {
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
         apply_expression_roots(self.projection.source.iter(), visit)
+    }
+}
+
+/// In a projected batch a partition column is not nullable, whatever the plan says, and a shuffle minds.
+struct AsPlanned(Arc<dyn FileOpener>, SchemaRef);
+
+impl FileOpener for AsPlanned {
+    fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
+        let (batches, schema) = (self.0.open(file)?, self.1.clone());
+        let relabel = move |batch: Result<RecordBatch>| {
+            let (_, columns, rows) = batch?.into_parts();
+            let rows = RecordBatchOptions::new().with_row_count(Some(rows));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &rows)?)
+        };
+        Ok(Box::pin(async move { Ok(batches.await?.map(relabel).boxed()) }))
     }
 }
 

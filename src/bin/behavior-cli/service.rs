@@ -1,0 +1,128 @@
+//! The subcommands, which run a server or a job instead of SQL.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+#[cfg(not(feature = "kafka"))]
+use Unread as WorkerOptions;
+use clap::Subcommand;
+use datafusion::common::Result;
+#[cfg(feature = "ballista")]
+use datafusion_behavior::cluster;
+#[cfg(feature = "kafka")]
+use datafusion_behavior::collector::WorkerOptions;
+#[cfg(feature = "collector")]
+use datafusion_behavior::collector::{self, CollectOptions, CompactOptions};
+use datafusion_behavior::parse_size;
+#[cfg(not(feature = "collector"))]
+use {Unread as CollectOptions, Unread as CompactOptions};
+
+use crate::output::escape_controls;
+use crate::report;
+use crate::shell::{Stop, runtime};
+
+#[derive(Clone, Subcommand)]
+pub enum Service {
+    /// Take events over HTTP and land them in a table (feature collector)
+    Collect(Box<CollectOptions>),
+    /// Merge a collected table's small files (feature collector)
+    Compact(CompactOptions),
+    /// Land events from Kafka in a table (feature kafka)
+    Worker(Box<WorkerOptions>),
+    /// Run a Ballista scheduler, which has no authentication (feature ballista)
+    Scheduler {
+        #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:50050")]
+        listen: SocketAddr,
+    },
+    /// Run a Ballista executor, with store credentials from its environment (feature ballista)
+    Executor {
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050")]
+        scheduler: String,
+        /// The next port is used too
+        #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:50051")]
+        listen: SocketAddr,
+        /// A folder for shuffled data [default: a temporary one]
+        #[arg(long, value_name = "DIR")]
+        work_dir: Option<PathBuf>,
+        /// Memory for all tasks, such as 8g [default: most of the machine's]
+        #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+        memory_limit: Option<usize>,
+    },
+}
+
+/// The arguments of a subcommand that this build lacks.
+#[cfg(not(feature = "kafka"))]
+#[derive(Clone, clap::Args)]
+pub struct Unread {
+    #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<String>,
+}
+
+pub fn run(service: Service) -> Result<(), Stop> {
+    let _ = log::set_logger(&Log);
+    log::set_max_level(log::LevelFilter::Info);
+    Ok(runtime()?.block_on(serve(service))?)
+}
+
+async fn serve(service: Service) -> Result<()> {
+    match service {
+        #[cfg(feature = "collector")]
+        Service::Collect(options) => collector::collect(*options, termination()?).await,
+        #[cfg(feature = "collector")]
+        Service::Compact(options) => collector::compact(options).await,
+        #[cfg(not(feature = "collector"))]
+        Service::Collect(_) | Service::Compact(_) => {
+            Err(datafusion_behavior::missing_feature("collector"))
+        }
+        #[cfg(feature = "kafka")]
+        Service::Worker(options) => collector::work(*options, termination()?).await,
+        #[cfg(not(feature = "kafka"))]
+        Service::Worker(_) => Err(datafusion_behavior::missing_feature("kafka")),
+        #[cfg(feature = "ballista")]
+        Service::Scheduler { listen } => cluster::scheduler(listen).await,
+        #[cfg(feature = "ballista")]
+        Service::Executor { scheduler, listen, work_dir, memory_limit } => {
+            cluster::executor(cluster::ExecutorOptions {
+                scheduler,
+                listen,
+                work_dir,
+                memory_limit,
+            })
+            .await
+        }
+        #[cfg(not(feature = "ballista"))]
+        Service::Scheduler { .. } | Service::Executor { .. } => {
+            Err(datafusion_behavior::missing_feature("ballista"))
+        }
+    }
+}
+
+/// Listens from now on, so that a signal during a long recovery is not fatal.
+#[cfg(feature = "collector")]
+fn termination() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut term, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
+        log::info!("stopping");
+    })
+}
+
+/// This crate's messages, and the warnings of others.
+struct Log;
+
+impl log::Log for Log {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.level() <= log::Level::Warn || metadata.target().contains("behavior")
+    }
+
+    fn log(&self, record: &log::Record) {
+        if self.enabled(record.metadata()) {
+            let (now, message) = (chrono::Utc::now(), escape_controls(record.args().to_string()));
+            report(format_args!("{} {} {message}", now.format("%FT%TZ"), record.level()));
+        }
+    }
+
+    fn flush(&self) {}
+}

@@ -1,0 +1,129 @@
+//! Queries on an [Apache DataFusion Ballista](https://datafusion.apache.org/ballista/) cluster.
+//!
+//! Run [`scheduler`] once and [`executor`] on each machine, and give a session's builder to
+//! [`connect`]. Ballista has no authentication: whoever reaches these ports can read all that the
+//! executors can.
+
+mod codec;
+mod planner;
+mod shipped;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ballista_core::extension::{SessionConfigExt, SessionConfigHelperExt};
+use ballista_core::registry::BallistaFunctionRegistry;
+use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use ballista_scheduler::cluster::BallistaCluster;
+use ballista_scheduler::config::SchedulerConfig;
+use ballista_scheduler::scheduler_process::start_server;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_datafusion_err};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+
+use crate::{BehaviorSession, Dialect};
+
+/// Ballista waits three minutes for a silent executor, and so would every query.
+const HEARTBEAT_SECONDS: u64 = 3;
+const SILENT_SECONDS: u64 = 20;
+
+/// Makes the session send its work over lake tables to the `scheduler`, given as `host:port`.
+///
+/// Whatever cannot run there runs in this process, over the results of the parts that can.
+pub fn connect(mut builder: SessionStateBuilder, scheduler: &str) -> SessionStateBuilder {
+    // The scheduler would warn of it at every query.
+    builder
+        .config()
+        .get_or_insert_default()
+        .options_mut()
+        .optimizer
+        .enable_round_robin_repartition = false;
+    builder.with_query_planner(Arc::new(planner::ClusterPlanner {
+        url: format!("http://{scheduler}"),
+    }))
+}
+
+/// Runs a scheduler until the process ends.
+pub async fn scheduler(listen: SocketAddr) -> Result<()> {
+    let config = SchedulerConfig {
+        bind_host: listen.ip().to_string(),
+        bind_port: listen.port(),
+        external_host: listen.ip().to_string(),
+        executor_timeout_seconds: SILENT_SECONDS,
+        no_executors_grace_period_seconds: SILENT_SECONDS,
+        expire_dead_executor_interval_seconds: HEARTBEAT_SECONDS,
+        override_session_builder: Some(Arc::new(state)),
+        override_config_producer: Some(Arc::new(SessionConfig::new_with_ballista)),
+        override_logical_codec: Some(Arc::new(codec::LogicalCodec::default())),
+        override_physical_codec: Some(Arc::new(codec::PhysicalCodec::default())),
+        ..SchedulerConfig::default()
+    };
+    let cluster = BallistaCluster::new_from_config(&config).await.map_err(failure)?;
+    start_server(cluster, listen, Arc::new(config)).await.map_err(failure)
+}
+
+/// Where an executor listens and works.
+#[derive(Clone, Debug)]
+pub struct ExecutorOptions {
+    /// The scheduler's `host:port`.
+    pub scheduler: String,
+    /// An address at which the others can reach this executor. The next port is used too.
+    pub listen: SocketAddr,
+    /// For shuffled and spilled data; by default a temporary folder.
+    pub work_dir: Option<PathBuf>,
+    /// Bytes for all tasks together; by default most of the machine's memory.
+    pub memory_limit: Option<usize>,
+}
+
+/// Runs an executor until the process is told to end. Its credentials come from its own environment.
+///
+/// It needs Tokio's multi-threaded runtime.
+pub async fn executor(options: ExecutorOptions) -> Result<()> {
+    let scheduler = options
+        .scheduler
+        .rsplit_once(':')
+        .and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)));
+    let (scheduler_host, scheduler_port) = scheduler
+        .ok_or_else(|| plan_datafusion_err!("the scheduler must be given as host:port"))?;
+    let (listen, host) = (options.listen, options.listen.to_string());
+    let host = host.rsplit_once(':').map_or("", |(host, _)| host).to_owned();
+    let local = state(SessionConfig::new_with_ballista())?;
+    let runtime = local.runtime_env().clone();
+    let config = ExecutorProcessConfig {
+        external_host: (!listen.ip().is_unspecified()).then(|| host.clone()),
+        bind_host: host,
+        port: listen.port(),
+        grpc_port: listen
+            .port()
+            .checked_add(1)
+            .ok_or_else(|| plan_datafusion_err!("an executor needs the next port too"))?,
+        scheduler_host,
+        scheduler_port,
+        work_dir: options.work_dir.map(|folder| folder.display().to_string()),
+        memory_pool_size: options.memory_limit.map(|bytes| bytes as u64),
+        executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
+        override_function_registry: Some(Arc::new(BallistaFunctionRegistry::from(&local))),
+        override_runtime_producer: Some(Arc::new(move |_| Ok(runtime.clone()))),
+        override_config_producer: Some(Arc::new(SessionConfig::new_with_ballista)),
+        override_logical_codec: Some(Arc::new(codec::LogicalCodec::default())),
+        override_physical_codec: Some(Arc::new(codec::PhysicalCodec::default())),
+        ..ExecutorProcessConfig::default()
+    };
+    start_executor_process(Arc::new(config)).await.map_err(failure)
+}
+
+/// Knows every function of either dialect, and plans only what Ballista can split and serialize.
+fn state(config: SessionConfig) -> Result<SessionState> {
+    // With the adaptive planner, a query that loses an executor's output never ends.
+    let config =
+        config.ballista_restricted_configuration().with_ballista_adaptive_query_planner(false);
+    let builder = SessionStateBuilder::new_with_default_features().with_config(config);
+    let mut state = BehaviorSession::new(builder, Dialect::Doris)?.context().state();
+    state.config_mut().options_mut().set("behavior.optimize", "false")?;
+    Ok(state)
+}
+
+fn failure(error: ballista_core::error::BallistaError) -> DataFusionError {
+    exec_datafusion_err!("{error}")
+}

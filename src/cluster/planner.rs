@@ -1,0 +1,179 @@
+//! Decides which parts of a query go to the cluster.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ballista_core::execution_plans::DistributedQueryExec;
+use ballista_core::extension::SessionConfigExt;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchemaRef, Result};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{
+    Expr, Extension, LogicalPlan, TableScan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use datafusion_proto::protobuf::LogicalPlanNode;
+
+use super::codec::LogicalCodec;
+use super::shipped::ShippedTable;
+use crate::lake::PortableTable;
+
+#[derive(Clone, Debug)]
+pub struct ClusterPlanner {
+    pub url: String,
+}
+
+#[async_trait]
+impl QueryPlanner for ClusterPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let send = |plan: LogicalPlan| match gains_from_cluster(&plan)? && can_travel(&plan)? {
+            true => Ok(Transformed::new(
+                LogicalPlan::Extension(Extension { node: Arc::new(Remote(plan)) }),
+                true,
+                TreeNodeRecursion::Jump,
+            )),
+            false => Ok(Transformed::no(plan)),
+        };
+        let plan = plan.clone().transform_down(send).data()?;
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())])
+            .create_physical_plan(&plan, session)
+            .await
+    }
+}
+
+/// A bare scan would only take a detour.
+fn gains_from_cluster(plan: &LogicalPlan) -> Result<bool> {
+    use LogicalPlan::*;
+    Ok(plan.exists(|plan| Ok(matches!(plan, TableScan(_))))?
+        && plan.exists(|plan| {
+            Ok(matches!(plan, Aggregate(_) | Window(_) | Join(_) | Sort(_) | Filter(_)))
+        })?)
+}
+
+fn can_travel(plan: &LogicalPlan) -> Result<bool> {
+    let stays = |expr: &Expr| {
+        Ok(match expr {
+            // Serializing a physical plan drops this FILTER without a word.
+            Expr::WindowFunction(call) => call.params.filter.is_some(),
+            Expr::ScalarSubquery(_)
+            | Expr::InSubquery(_)
+            | Expr::Exists(_)
+            | Expr::OuterReferenceColumn(..)
+            | Expr::Lambda(_) => true,
+            _ => false,
+        })
+    };
+    let must_stay = |plan: &LogicalPlan| {
+        use LogicalPlan::*;
+        let travels = match plan {
+            TableScan(scan) => source_as_provider(&scan.source)
+                .is_ok_and(|table| PortableTable::can_describe(table.as_ref())),
+            Projection(_) | Filter(_) | Aggregate(_) | Window(_) | Sort(_) | Limit(_) | Join(_)
+            | Union(_) | Unnest(_) | SubqueryAlias(_) => true,
+            _ => false,
+        };
+        plan.expressions().iter().try_fold(!travels, |found, expr| Ok(found || expr.exists(stays)?))
+    };
+    Ok(!plan.exists(must_stay)?)
+}
+
+#[async_trait]
+impl ExtensionPlanner for ClusterPlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        _: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let Some(Remote(plan)) = node.as_any().downcast_ref() else { return Ok(None) };
+        let (config, plan) =
+            (session.config().ballista_config(), with_listed_files(plan, session).await?);
+        let (codec, session_id) = (Arc::new(LogicalCodec::default()), session.session_id().into());
+        Ok(Some(Arc::new(DistributedQueryExec::<LogicalPlanNode>::with_extension(
+            self.url.clone(),
+            config,
+            plan,
+            codec,
+            session_id,
+        ))))
+    }
+}
+
+/// Files are listed and pruned here, so that a scheduler needs no access to the store.
+async fn with_listed_files(plan: &LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    let mut scans = Vec::new();
+    plan.apply(|plan| {
+        scans.extend(if let LogicalPlan::TableScan(scan) = plan {
+            Some(scan.clone())
+        } else {
+            None
+        });
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    for scan in &mut scans {
+        if let Some((table, files)) = PortableTable::describe(
+            source_as_provider(&scan.source)?.as_ref(),
+            &scan.filters,
+            session,
+        )
+        .await?
+        {
+            // What remains of the filters stands above the scan too.
+            *scan = TableScan {
+                source: provider_as_source(Arc::new(ShippedTable::new(table, files)?)),
+                filters: Vec::new(),
+                ..scan.clone()
+            };
+        }
+    }
+    let mut scans = scans.into_iter().map(LogicalPlan::TableScan);
+    let replace = |plan| {
+        Ok(matches!(plan, LogicalPlan::TableScan(_))
+            .then(|| scans.next())
+            .flatten()
+            .map_or(Transformed::no(plan), Transformed::yes))
+    };
+    plan.clone().transform_down(replace).data()
+}
+
+/// A part of a query that runs on the cluster; a leaf to the rest.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
+struct Remote(LogicalPlan);
+
+impl UserDefinedLogicalNodeCore for Remote {
+    fn name(&self) -> &str {
+        "Remote"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        Vec::new()
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        self.0.schema()
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn fmt_for_explain(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Remote: {}", self.0.display())
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, _: Vec<LogicalPlan>) -> Result<Self> {
+        Ok(Self(self.0.clone()))
+    }
+}

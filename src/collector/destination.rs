@@ -1,0 +1,116 @@
+//! Where a flush lands: the table, perhaps Elasticsearch, and the rejects.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use futures::FutureExt;
+use futures::future::Shared;
+use tokio::sync::OnceCell;
+
+use super::DestinationOptions;
+use super::elasticsearch::Index;
+use super::entry::{Entry, Event, Reject};
+use super::folder::Folder;
+use crate::lake::span::Span;
+
+/// A flush ends after this time or with this many bytes of entries.
+pub const FLUSH_AFTER: Duration = Duration::from_secs(2);
+pub const FLUSH_BYTES: usize = 16 << 20;
+
+/// The entries that land together.
+pub struct Flush {
+    span: Span,
+    pub events: Vec<Event>,
+    rejects: Vec<Reject>,
+}
+
+impl Flush {
+    pub fn new(span: Span, entries: impl IntoIterator<Item = Entry>) -> Self {
+        let mut flush = Self { span, events: Vec::new(), rejects: Vec::new() };
+        entries.into_iter().for_each(|entry| match entry {
+            Entry::Event(event) => flush.events.push(event),
+            Entry::Reject(reject) => flush.rejects.push(reject),
+        });
+        flush
+    }
+}
+
+/// The first flush of a new writer. No two runs share one, so a copied spool overwrites nothing.
+pub fn first_span() -> Span {
+    Span { writer: uuid::Uuid::now_v7().as_u128(), first: 0, last: 0 }
+}
+
+pub struct Destination {
+    table: Folder,
+    rejects: Folder,
+    index: Option<Index>,
+    prepared: OnceCell<()>,
+}
+
+impl Destination {
+    pub fn open(options: &DestinationOptions) -> Result<Self> {
+        let table = options.table.as_ref().ok_or_else(|| plan_datafusion_err!("give --table"))?;
+        let table = Folder::open(table)?;
+        let rejects = match &options.rejects {
+            Some(rejects) => Folder::open(rejects)?,
+            None if table.location.url.prefix().is_root() => {
+                return plan_err!("a table that is a whole bucket needs --rejects");
+            }
+            None => Folder::open(&format!(
+                "{}_rejects",
+                table.location.url.as_str().trim_end_matches('/')
+            ))?,
+        };
+        if table.contains(&rejects) || rejects.contains(&table) {
+            return plan_err!("the rejects must lie outside the table, and the table outside them");
+        }
+        let index = options.elasticsearch.as_ref().map(|url| Index::new(url, &options.index));
+        Ok(Self { table, rejects, index: index.transpose()?, prepared: OnceCell::new() })
+    }
+
+    async fn prepare(&self) -> Result<()> {
+        let declare = || async {
+            self.table.declare::<Event>().await?;
+            self.rejects.declare::<Reject>().await
+        };
+        self.prepared.get_or_try_init(declare).await.copied()
+    }
+
+    /// A store that is down must not keep events out of the buffer.
+    pub async fn prepare_soon(&self) {
+        match tokio::time::timeout(FLUSH_AFTER, self.prepare()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => log::warn!("{}", error.message()),
+            Err(_) => log::warn!("{} does not answer yet", self.table.location.name),
+        }
+    }
+
+    /// May be repeated for a flush, and leaves its rows once.
+    pub async fn land(&self, Flush { span, events, rejects }: &Flush) -> Result<()> {
+        self.prepare().await?;
+        self.table.write(*span, events).await?;
+        let refused = match &self.index {
+            Some(index) => index.write(*span, events).await?,
+            None => Vec::new(),
+        };
+        self.rejects.write(*span, &[&rejects[..], &refused].concat()).await
+    }
+}
+
+/// Repeats the `attempt` until it succeeds, or until one that began after `stop` has failed.
+pub async fn persist<F: Future<Output = Result<()>>>(
+    stop: &Shared<impl Future<Output = ()>>,
+    mut attempt: impl FnMut() -> F,
+) -> Result<()> {
+    let mut pause = Duration::from_millis(250);
+    loop {
+        let is_last = stop.clone().now_or_never().is_some();
+        match attempt().await {
+            Err(error) if !is_last => log::warn!("{}; trying again", error.message()),
+            outcome => return outcome,
+        }
+        futures::future::select(pin!(tokio::time::sleep(pause)), stop.clone()).await;
+        pause = (pause * 2).min(Duration::from_secs(4));
+    }
+}

@@ -1,0 +1,133 @@
+//! A collected table's folder, in which a file appears whole or not at all.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use chrono::DateTime;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+
+use super::entry::Row;
+use crate::lake::span::Span;
+use crate::lake::store::{self, Location};
+
+/// Requests to a store at one time.
+pub const AT_ONCE: usize = 8;
+
+pub struct Folder {
+    pub location: Location,
+    pub store: Arc<dyn ObjectStore>,
+}
+
+impl Folder {
+    pub fn open(name: &str) -> Result<Self> {
+        let (location, store) = store::open_folder(name)?;
+        if location.url.get_glob().is_some() {
+            return plan_err!("{name} is a pattern, not a folder");
+        }
+        Ok(Self { location, store })
+    }
+
+    pub fn contains(&self, other: &Self) -> bool {
+        let (outer, inner) = (&self.location.url, &other.location.url);
+        outer.object_store() == inner.object_store()
+            && inner.prefix().prefix_matches(outer.prefix())
+    }
+
+    /// A file without rows gives the table its columns before the first event.
+    pub async fn declare<R: Row>(&self) -> Result<()> {
+        self.put(&self.path(0, "columns-v1"), encode::<R>(&[])?).await
+    }
+
+    /// One file for each day. To write the same `span` again replaces them.
+    pub async fn write<R: Row>(&self, span: Span, rows: &[R]) -> Result<()> {
+        let mut days = BTreeMap::<_, Vec<_>>::new();
+        rows.iter().for_each(|row| days.entry(row.time().div_euclid(DAY)).or_default().push(row));
+        let puts: Vec<_> = (days.into_iter())
+            .map(|(day, rows)| async move {
+                self.put(&self.path(day, &span.to_string()), encode(&rows)?).await
+            })
+            .collect();
+        futures::stream::iter(puts).buffer_unordered(AT_ONCE).try_collect().await
+    }
+
+    fn path(&self, day: i64, stem: &str) -> Path {
+        let date = DateTime::from_timestamp_millis(day.saturating_mul(DAY)).unwrap_or_default();
+        let folder = self.location.url.prefix().clone().join(format!("dt={}", date.date_naive()));
+        folder.join(format!("{stem}.parquet"))
+    }
+
+    /// Durable when it returns.
+    pub async fn put(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
+        let name = &self.location.name;
+        let failed =
+            |error: &dyn std::error::Error| exec_datafusion_err!("cannot write to {name}: {error}");
+        if self.location.url.scheme() != "file" {
+            return self
+                .store
+                .put(path, bytes.into())
+                .await
+                .map(drop)
+                .map_err(|error| failed(&error));
+        }
+        // object_store does not sync local files.
+        let file = object_store::local::LocalFileSystem::new().path_to_filesystem(path)?;
+        let written = SpawnedTask::spawn_blocking(move || write_durably(&file, &bytes));
+        written.join_unwind().await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))
+    }
+
+    /// The files that a collector or a compaction wrote.
+    pub async fn list(&self) -> Result<Vec<(Span, ObjectMeta)>> {
+        let named =
+            |file: ObjectMeta| async { Ok(Span::of_file(&file.location).map(|span| (span, file))) };
+        let files = self.store.list(Some(self.location.url.prefix())).try_filter_map(named);
+        files.map_err(DataFusionError::from).try_collect().await
+    }
+}
+
+const DAY: i64 = 86_400_000;
+
+pub fn parquet_writer(schema: SchemaRef) -> Result<ArrowWriter<Vec<u8>>> {
+    let properties =
+        WriterProperties::builder().set_compression(Compression::ZSTD(Default::default()));
+    Ok(ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()))?)
+}
+
+fn encode<R: Row>(rows: &[&R]) -> Result<Vec<u8>> {
+    let batch = R::batch(rows)?;
+    let mut writer = parquet_writer(batch.schema())?;
+    writer.write(&batch)?;
+    Ok(writer.into_inner()?)
+}
+
+fn write_durably(path: &std::path::Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    create_folder(folder)?;
+    // A temporary file's name starts with a dot, which hides it from every engine.
+    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    sync_folder(folder)
+}
+
+/// Like `create_dir_all`, but the folders outlast a loss of power.
+pub fn create_folder(folder: &std::path::Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
+    fs::create_dir_all(&folder)?;
+    folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)
+}
+
+pub fn sync_folder(folder: &std::path::Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}

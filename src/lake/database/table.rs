@@ -1,0 +1,187 @@
+//! A table on a server.
+//!
+//! The library's own table sends nearly any filter as exact. But a server does not know our functions,
+//! may compare text without regard to case, and has its double quotes deleted on the way. So only
+//! comparisons of integers and times are sent, and DataFusion checks even those again.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Datelike};
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, ScalarValue, TableReference, project_schema};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::StreamExt;
+
+use super::columns::{self, quote};
+use super::jdbc::Engine;
+use super::server::Server;
+
+#[derive(Debug)]
+pub struct RemoteTable {
+    server: Arc<Server>,
+    /// Quoted for the server.
+    name: String,
+    schema: SchemaRef,
+    /// For each column.
+    expressions: Vec<String>,
+}
+
+impl RemoteTable {
+    pub async fn open(server: Arc<Server>, database: &str, table: &str) -> Result<Self> {
+        let name = format!("{}.{}", quote(server.engine, database)?, quote(server.engine, table)?);
+        let columns = match server.engine {
+            Engine::MySql => {
+                columns::of_mysql(&server, &TableReference::partial(database, table)).await?
+            }
+            Engine::Postgres => columns::of_postgres(&server, &name).await?,
+        };
+        let (fields, expressions): (Vec<_>, _) =
+            columns.into_iter().map(|column| (column.field, column.expression)).unzip();
+        Ok(Self { server, name, schema: Arc::new(Schema::new(fields)), expressions })
+    }
+
+    fn condition(&self, filter: &Expr) -> Option<String> {
+        use Operator::*;
+        let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Eq | Lt | LtEq | Gt | GtEq), right }) =
+            filter
+        else {
+            return None;
+        };
+        let (column, value) = (
+            quote(self.server.engine, &left.try_as_col()?.name).ok()?,
+            right.as_literal().filter(|value| !value.is_null())?,
+        );
+        let value = match value.data_type() {
+            // A narrower integer may be a YEAR, for which 5 means 2005.
+            DataType::Int32 | DataType::Int64 | DataType::UInt32 | DataType::UInt64 => {
+                value.to_string()
+            }
+            DataType::Date32 | DataType::Timestamp(..) => self.time(value)?,
+            _ => return None,
+        };
+        Some(format!("{column} {op} {value}"))
+    }
+
+    fn time(&self, value: &ScalarValue) -> Option<String> {
+        let zone = if let DataType::Timestamp(_, zone) = value.data_type() { zone } else { None };
+        let rounded =
+            value.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, zone.clone())).ok()?;
+        let ScalarValue::TimestampMicrosecond(Some(microseconds), _) = rounded else { return None };
+        let time = DateTime::from_timestamp_micros(microseconds)
+            .filter(|time| (1971..2038).contains(&time.year()))?;
+        let offset =
+            if zone.is_some() && self.server.engine == Engine::Postgres { "+00" } else { "" };
+        (rounded.cast_to(&value.data_type()).ok()? == *value)
+            .then(|| format!("'{}{offset}'", time.naive_utc()))
+    }
+}
+
+#[async_trait]
+impl TableProvider for RemoteTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Inexact, Unsupported};
+        Ok(filters
+            .iter()
+            .map(|filter| self.condition(filter).map_or(Unsupported, |_| Inexact))
+            .collect())
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let all = Vec::from_iter(0..self.expressions.len());
+        let mut columns: Vec<_> =
+            projection.unwrap_or(&all).iter().map(|&index| &*self.expressions[index]).collect();
+        if columns.is_empty() {
+            // A count needs rows, and so some column.
+            columns.push("1");
+        }
+        let conditions: String = filters
+            .iter()
+            .filter_map(|filter| self.condition(filter))
+            .map(|condition| format!(" AND {condition}"))
+            .collect();
+        let limit = limit
+            .filter(|_| filters.is_empty())
+            .map(|rows| format!(" LIMIT {rows}"))
+            .unwrap_or_default();
+        let sql = format!(
+            "SELECT {} FROM {} WHERE TRUE{conditions}{limit}",
+            columns.join(", "),
+            self.name
+        );
+        let schema = project_schema(&self.schema, projection)?;
+        let scan = Scan { server: self.server.clone(), sql, schema: schema.clone() };
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema,
+            vec![Arc::new(scan)],
+            None,
+            [],
+            false,
+            None,
+        )?))
+    }
+}
+
+#[derive(Debug)]
+struct Scan {
+    server: Arc<Server>,
+    sql: String,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for Scan {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        // The library types a result by itself, and not always as it typed the table.
+        let (schema, strict) =
+            (self.schema.clone(), CastOptions { safe: false, ..Default::default() });
+        let conform = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let columns = batch
+                .columns()
+                .iter()
+                .zip(schema.fields())
+                .map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+            let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            Ok(RecordBatch::try_new_with_options(
+                schema.clone(),
+                columns.collect::<Result<_, _>>()?,
+                &rows,
+            )?)
+        };
+        // Only for MySQL are the columns asked for as they are.
+        let expected = Some(self.schema.clone())
+            .filter(|schema| self.server.engine == Engine::MySql && !schema.fields().is_empty());
+        let batches = self.server.clone().query(self.sql.clone(), expected).map(conform);
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
+}

@@ -1,0 +1,175 @@
+//! A scheduler and two executors as separate processes, over MinIO.
+
+use std::net::TcpStream;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::servers::{Minio, Process, error, free_port, wait_until};
+use crate::support::{shell, stdout};
+
+const TABLES: &str = "
+    CREATE EXTERNAL TABLE hive (user_id BIGINT, ts DATETIME, event STRING, amount DOUBLE) PARTITIONED BY (variant STRING)
+    STORED AS TEXTFILE LOCATION 's3://lake/hive/' TBLPROPERTIES ('auto.create.location' = 'true');
+    SET datafusion.execution.target_partitions = 4; SET datafusion.optimizer.repartition_file_min_size = 1; SET TIMEZONE = '+08:00';";
+
+struct Cluster {
+    minio: Minio,
+    address: String,
+    _scheduler: Process,
+    executors: Vec<(Process, TempDir)>,
+}
+
+impl Cluster {
+    fn start() -> Self {
+        let (minio, address) =
+            (Minio::start("lake", "first-secret"), format!("127.0.0.1:{}", free_port()));
+        let listening = |command: &mut Command, address: &str| {
+            let process = Process::start(command.args(["--listen", address]));
+            wait_until("it listens", || TcpStream::connect(address).is_ok());
+            process
+        };
+        // The scheduler has no keys.
+        let _scheduler = listening(shell().arg("scheduler"), &address);
+        let executor = |_| {
+            let (folder, mut command) = (tempfile::tempdir().unwrap(), minio.program());
+            command.args(["executor", "--scheduler", &address, "--work-dir"]).arg(folder.path());
+            (listening(&mut command, &format!("127.0.0.1:{}", free_port())), folder)
+        };
+        let executors = (0..2).map(executor).collect();
+        let events = "(SELECT user_id, ts, event, amount, variant FROM 'examples/events.csv')";
+        let copies = ["parquet", "csv", "json", "arrow"].map(|format| format!("COPY {events} TO 's3://lake/{format}/' STORED AS {format} PARTITIONED BY (variant);"));
+        let other_case = "COPY (SELECT 7 AS `USER_ID`, 'view' AS event) TO 's3://lake/parquet/variant=B/z.parquet';";
+        stdout(
+            minio.run(&format!(
+                "{TABLES} {} {other_case} INSERT INTO hive {events}",
+                copies.concat()
+            )),
+        );
+        Self { minio, address, _scheduler, executors }
+    }
+
+    fn query(&self, sql: &str) -> Command {
+        let mut shell = self.minio.shell();
+        shell.args(["--cluster", &self.address, "-c", &format!("{TABLES} {sql}")]);
+        shell
+    }
+
+    fn agrees(&self, sql: &str, is_distributed: bool) {
+        let local = stdout(self.minio.run(&format!("{TABLES} {sql}")));
+        assert!(local.lines().count() > 1, "{sql}");
+        assert_eq!(stdout(self.query(sql).output().unwrap()), local, "{sql}");
+        assert_eq!(
+            stdout(self.query(&format!("EXPLAIN {sql}")).output().unwrap())
+                .contains("DistributedQueryExec"),
+            is_distributed,
+            "{sql}"
+        );
+    }
+}
+
+/// A call of the aggregate `name`.
+fn call(name: &str) -> String {
+    let steps = "ts, event = 'view', event = 'buy'";
+    let arguments = match name {
+        "window_funnel" => &format!("INTERVAL '1 hour', 'default', {steps}"),
+        "funnel" => &format!(
+            "3600, 'latest_entry', {steps}, {{per: variant, unless: [event = 'help'], carry: amount}}"
+        ),
+        "retention" => "event = 'view', event = 'buy'",
+        "sequence_next_node" => "'forward', 'head', ts, event, true, true",
+        _ if name.starts_with("sequence") => &format!("'(?1).*(?2)', {steps}"),
+        "event_sequence" => "true, 2, ts",
+        "event_interval" => "ts, 'day'",
+        "cohort" => "'day', 'first', DATE '2024-05-27', ts, true, true, {periods: 2}",
+        "event_path" => "3, 'collapse', ts, event",
+        "attribution" => "3600, 'linear', ts, event, amount",
+        _ if name.contains("expr") => "user_id, event, 'view - buy'",
+        _ if name.ends_with("intersect_count") || name == "orthogonal_bitmap_intersect" => {
+            "to_bitmap(user_id), event, 'view', 'buy'"
+        }
+        _ => "user_id",
+    };
+    format!("{name}({arguments})")
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn the_cluster_gives_the_local_answers() {
+    let cluster = Cluster::start();
+    let calls = Vec::from_iter(
+        datafusion_behavior::all_aggregates().iter().map(|function| call(function.name())),
+    )
+    .join(", ");
+    cluster
+        .agrees(&format!("SELECT user_id % 9 AS k, {calls} FROM hive GROUP BY 1 ORDER BY 1"), true);
+    for table in ["parquet", "csv", "json", "arrow"] {
+        let filter = "variant = 'B' AND event <> 'help'";
+        cluster.agrees(
+            &format!(
+                "SELECT count(*), sum(user_id) / 7, {} FROM 's3://lake/{table}' WHERE {filter}",
+                call("sequence_count")
+            ),
+            true,
+        );
+    }
+    let steps = format!(
+        "SELECT s.step, sum(s.hit) FROM (SELECT unnest({}) AS s FROM hive GROUP BY user_id) GROUP BY 1 ORDER BY 1",
+        call("funnel")
+    );
+    cluster.agrees(&steps, true);
+    cluster.agrees("SELECT sum(s) FROM (SELECT sessionize(ts, 1800) OVER (PARTITION BY user_id ORDER BY ts) AS s FROM hive)", true);
+    cluster.agrees("SELECT size(split_by_string(event, 'i')) AS n, ts FROM hive WHERE amount > 0 ORDER BY ts LIMIT 3", true);
+
+    // What cannot travel stays here, beside what can.
+    cluster.agrees("SELECT sum(n) FROM (SELECT count(*) FILTER (WHERE event = 'buy') OVER (PARTITION BY user_id) AS n FROM hive)", false);
+    cluster.agrees("SELECT n FROM (SELECT user_id, count(*) AS n FROM hive GROUP BY 1) JOIN range(9) ON value = user_id ORDER BY 1", true);
+    let roll_up = "COPY (SELECT event, bitmap_union(user_id) AS b FROM hive GROUP BY 1) TO 's3://lake/b.parquet'; SELECT bitmap_union_count(b) AS n FROM 's3://lake/b.parquet'";
+    assert_eq!(stdout(cluster.query(roll_up).output().unwrap()), "n\n80\n");
+    assert!(
+        cluster.executors.iter().all(|(_, folder)| folder
+            .path()
+            .read_dir()
+            .unwrap()
+            .next()
+            .is_some())
+    );
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_killed_executor_costs_no_rows() {
+    let mut cluster = Cluster::start();
+    let pairs = "hive a JOIN hive b ON a.variant = b.variant";
+    let sql = format!(
+        "SELECT sum(n) FROM (SELECT sequence_count('(?1)(?2)', b.ts, a.event = 'view', b.event = 'buy') AS n FROM {pairs} GROUP BY a.user_id)"
+    );
+    let query = cluster.query(&sql).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let has_worked =
+        |(_, folder): &(Process, TempDir)| folder.path().read_dir().unwrap().next().is_some();
+    wait_until("an executor has written its first rows", || {
+        cluster.executors.iter().any(has_worked)
+    });
+    let first = cluster.executors.iter().position(has_worked).unwrap();
+    drop(cluster.executors.remove(first));
+    let output = query.wait_with_output().unwrap();
+    if output.status.success() {
+        assert_eq!(stdout(output), stdout(cluster.minio.run(&format!("{TABLES} {sql}"))));
+    } else {
+        assert!(output.stdout.is_empty() && error(output).contains("Job"));
+    }
+    // The scheduler learns of the loss, and the other executor does the work alone.
+    wait_until("the cluster answers again", || {
+        cluster.query(&sql).output().unwrap().status.success()
+    });
+    cluster.agrees(&sql, true);
+}
+
+#[test]
+fn an_absent_scheduler_is_an_error() {
+    let output = shell()
+        .args(["--cluster", "127.0.0.1:1", "-c", "SELECT sum(amount) FROM 'examples/events.csv'"])
+        .output()
+        .unwrap();
+    assert!(error(output).contains("onnect"));
+}

@@ -1,0 +1,142 @@
+//! Nothing that was acknowledged is lost, and nothing lands twice.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::{fs, thread};
+
+use super::*;
+use crate::servers::Minio;
+use crate::support::ROOT;
+
+fn segments(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
+    let files =
+        fs::read_dir(folder.as_ref().join("spool")).unwrap().map(|file| file.unwrap().path());
+    files.filter(|file| file.extension().is_some_and(|extension| extension == "spool")).collect()
+}
+
+#[test]
+fn a_kill_under_load_loses_and_repeats_nothing() {
+    let (folder, next, mut unanswered) =
+        (tempfile::tempdir().unwrap(), AtomicI64::new(0), Vec::new());
+    for round in 0..4 {
+        let collector = Collector::local(&folder, &[]);
+        // Only these are sent again, so whatever else is missing at the end was acknowledged and lost.
+        unanswered.drain(..).for_each(|first| _ = collector.send(first..first + 10));
+        let (port, before) = (collector.port, next.load(Relaxed));
+        let client = || loop {
+            let first = next.fetch_add(10, Relaxed);
+            if !matches!(http(port, "POST /v1/web/view", &views(first..first + 10)), Ok((200, _))) {
+                return first;
+            }
+            thread::sleep(std::time::Duration::from_millis(5));
+        };
+        thread::scope(|scope| {
+            let clients = [(); 4].map(|()| scope.spawn(client));
+            wait_until("it is under load", || next.load(Relaxed) > before + 500);
+            // In every other round, while the first segment is landing.
+            wait_until("a segment has ended", || {
+                round % 2 == 0
+                    || segments(&folder).len() > 1
+                    || !collector.ask("GET /metrics", "").1.contains("landed_events_total 0")
+            });
+            drop(collector);
+            unanswered.extend(clients.map(|client| client.join().unwrap()));
+        });
+    }
+    let collector = Collector::local(&folder, &[]);
+    unanswered.into_iter().for_each(|first| _ = collector.send(first..first + 10));
+    assert_eq!(collector.send(0..100), 0);
+    collector.stop();
+    assert_eq!(query(&folder, COUNTS), format!("{0},{0}", next.into_inner()));
+    assert!(segments(&folder).is_empty());
+}
+
+#[test]
+fn a_torn_segment_lands_once_however_often_it_is_recovered() {
+    let folder = tempfile::tempdir().unwrap();
+    // A file in the table's place keeps the segment from landing.
+    fs::write(folder.path().join("events"), "").unwrap();
+    let mut collector = Collector::local(&folder, &[]);
+    assert_eq!(collector.send(0..5), 5);
+    assert!(!terminate(&mut collector.process));
+    fs::remove_file(folder.path().join("events")).unwrap();
+    let segment = segments(&folder).remove(0);
+    let lines = fs::read(&segment).unwrap();
+    for _ in 0..2 {
+        fs::File::create(&segment)
+            .unwrap()
+            .write_all(&[&lines[..], &lines[..40]].concat())
+            .unwrap();
+        let collector = Collector::local(&folder, &[]);
+        assert_eq!(collector.send(0..5), 0);
+        collector.stop();
+        assert_eq!(query(&folder, COUNTS), "5,5");
+        assert_eq!(
+            query(&folder, "SELECT reason FROM 'events_rejects/'"),
+            "unreadable in the spool"
+        );
+    }
+}
+
+#[test]
+fn version_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = Command::new("cp")
+        .args(["-R", &format!("{ROOT}/tests/fixtures/collected-v1/.")])
+        .arg(folder.path())
+        .status();
+    assert!(copy.unwrap().success());
+    // The table has the views 0 to 3, in a merged file and in the two that it covers. The spool has
+    // their ids, a click and a reject.
+    let collector = Collector::local(&folder, &[]);
+    assert_eq!(collector.send(0..5), 1);
+    collector.stop();
+    assert_eq!(query(&folder, COUNTS), "6,6");
+    assert_eq!(
+        query(
+            &folder,
+            "SELECT * EXCLUDE (received_at, sent_at, event_time, dt) FROM 'events/' WHERE id = 'c'"
+        ),
+        r#"c,访客,home,buy,,purchase,"{""n"":1}","{""os"":17}",2024-05-01T00:00:00Z,ios,click,127.0.0.0,app/1"#
+    );
+    assert_eq!(query(&folder, "SELECT reason, body FROM 'events_rejects/'"), "uuid is required,{}");
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn the_spool_grows_while_the_store_is_down_and_then_drains() {
+    let (folder, mut minio) = (tempfile::tempdir().unwrap(), Minio::start("lake", "first-secret"));
+    let flags = ["--table", "s3://lake/events", "--spool", "spool", "--spool-limit", "100k"];
+    let collector = Collector::start(minio.program().current_dir(&folder), &flags);
+    let counts =
+        |minio: &Minio| rows(&mut minio.program(), &COUNTS.replace("events/", "s3://lake/events/"));
+    collector.send(0..100);
+    wait_until("the first events have landed", || counts(&minio) == "100,100");
+
+    minio.process = None;
+    let mut sent = 100;
+    let refusal = loop {
+        match http(collector.port, "POST /v1/web/view", &views(sent..sent + 50)).unwrap() {
+            (200, _) => sent += 50,
+            refusal => break refusal,
+        }
+    };
+    assert!(sent > 200 && refusal.0 == 503 && refusal.1.contains("retry-after: 5"), "{refusal:?}");
+    assert_eq!(collector.ask("GET /health", "").0, 503);
+    wait_until("a landing has failed", || {
+        !collector.ask("GET /metrics", "").1.contains("failures_total 0")
+    });
+
+    minio.restart();
+    wait_until("the spool has room", || collector.ask("GET /health", "").0 == 200);
+    assert_eq!(collector.send(sent..sent + 50), 50);
+    collector.stop();
+    stdout(
+        minio
+            .program()
+            .args(["compact", "--table", "s3://lake/events", "--grace", "0"])
+            .output()
+            .unwrap(),
+    );
+    assert_eq!(counts(&minio), format!("{0},{0}", sent + 50));
+}

@@ -1,0 +1,250 @@
+//! Catalogs against a real MySQL and a real PostgreSQL.
+
+use std::process::{Command, Stdio};
+
+use futures::TryStreamExt;
+use tempfile::TempDir;
+
+use crate::servers::{Process, free_port, unprivileged, wait_until};
+use crate::support::Lake;
+
+const PASSWORD: &str = "open sesame's";
+
+struct Server {
+    process: Process,
+    url: String,
+    user: &'static str,
+    /// Runs SQL on the server.
+    client: Box<dyn Fn(&str) -> Command>,
+    _data: TempDir,
+}
+
+impl Server {
+    fn mysql() -> Self {
+        let (data, port) = (tempfile::tempdir().unwrap(), free_port());
+        let server = || {
+            let mut server = Command::new("mysqld");
+            server.args([
+                "--no-defaults",
+                "--user=root",
+                "--mysqlx=OFF",
+                "--bind-address=127.0.0.1",
+                "--socket=socket",
+            ]);
+            server
+                .arg(format!("--port={port}"))
+                .arg(format!("--datadir={}/data", data.path().display()))
+                .stderr(Stdio::null());
+            server
+        };
+        assert!(server().arg("--initialize-insecure").status().unwrap().success());
+        let client = Box::new(move |sql: &str| {
+            let mut client = Command::new("mysql");
+            client.args([
+                "--no-defaults",
+                "--default-character-set=utf8mb4",
+                "-h127.0.0.1",
+                &format!("-P{port}"),
+                "-uroot",
+                "-e",
+                sql,
+            ]);
+            client
+        });
+        let server = Self {
+            process: Process::start(&mut server()),
+            url: format!("jdbc:mysql://127.0.0.1:{port}/db1"),
+            user: "reader",
+            client,
+            _data: data,
+        };
+        server.set_up(&format!("CREATE DATABASE db1; CREATE USER reader IDENTIFIED BY \"{PASSWORD}\"; GRANT SELECT ON db1.* TO reader"))
+    }
+
+    fn postgres() -> Self {
+        let (data, port) = (tempfile::tempdir().unwrap(), free_port());
+        let program = |name| {
+            let mut program = unprivileged(name, &data);
+            program.args(["-D", "data"]).stderr(Stdio::null());
+            program
+        };
+        assert!(
+            program("initdb")
+                .args(["-N", "-U", "postgres", "-E", "UTF8", "-A", "trust"])
+                .status()
+                .unwrap()
+                .success()
+        );
+        std::fs::write(
+            data.path().join("data/pg_hba.conf"),
+            "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+        )
+        .unwrap();
+        let process = Process::start(program("postgres").args([
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &port.to_string(),
+            "-k",
+            "",
+            "-c",
+            "timezone=Asia/Tokyo",
+        ]));
+        let client = Box::new(move |sql: &str| {
+            let mut client = Command::new("psql");
+            client.args([
+                "-X",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                &port.to_string(),
+                "-U",
+                "postgres",
+                "-c",
+                sql,
+            ]);
+            client
+        });
+        let server = Self {
+            process,
+            url: format!("jdbc:postgresql://127.0.0.1:{port}/postgres"),
+            user: "the reader",
+            client,
+            _data: data,
+        };
+        server.set_up(&format!(
+            "CREATE SCHEMA db1; CREATE USER \"the reader\" SUPERUSER PASSWORD $${PASSWORD}$$"
+        ))
+    }
+
+    fn set_up(self, sql: &str) -> Self {
+        wait_until("the database is up", || {
+            (self.client)("SELECT 1").output().unwrap().status.success()
+        });
+        self.execute(sql);
+        self
+    }
+
+    fn execute(&self, sql: &str) {
+        crate::support::stdout((self.client)(sql).output().unwrap());
+    }
+
+    fn catalog(&self, password: &str) -> String {
+        format!(
+            r#"CREATE CATALOG jdbc PROPERTIES ("type"="jdbc", "jdbc.user"="{}", "jdbc.password"="{password}", "jdbc.jdbc_url"="{}",
+               "jdbc.driver_url"="file:/nowhere/driver.jar", "jdbc.driver_class"="com.example.Driver")"#,
+            self.user, self.url
+        )
+    }
+}
+
+/// `server` has `db1.Users (id, name, seen, day, score, attrs)`, whose rows print as `rows`.
+async fn exercise(mut server: Server, rows: &str, endless_view: &str, cut_off: &str) {
+    let lake = Lake::with(&[("events.csv", "id,t,e\n1,0,view\n1,5,buy\n2,0,view\n")]);
+    let refusal = lake.run(&server.catalog("wrong-password")).await.unwrap_err().to_string();
+    assert!(
+        refusal.contains("the database at 127.0.0.1") && !refusal.contains("wrong-password"),
+        "{refusal}"
+    );
+
+    lake.run(&server.catalog(PASSWORD)).await.unwrap();
+    lake.gives("SHOW CATALOGS", "internal; jdbc").await;
+    lake.gives("SWITCH jdbc;\nSHOW DATABASES LIKE 'db%'", "db1").await;
+    lake.gives("USE db1;\nSHOW TABLES", "Users").await;
+    lake.gives("SELECT * FROM users ORDER BY id", rows).await;
+    server.execute("CREATE TABLE db1.tbl1 (k1 INT); INSERT INTO db1.tbl1 VALUES (1), (2)");
+    server.execute(endless_view);
+    let import = "REFRESH CATALOG jdbc;\nCREATE DATABASE internal.test;\nCREATE TABLE internal.test.test (k1 INT) DUPLICATE KEY (k1);\n\
+        INSERT INTO internal.test.test SELECT k1 FROM jdbc.db1.tbl1;\nSELECT sum(k1) FROM internal.test.test";
+    lake.gives(import, "3").await;
+    let funnel = "SELECT name, window_funnel(9, 'default', t, e = 'view', e = 'buy') FROM '@/events.csv' JOIN users USING (id) GROUP BY 1 ORDER BY 2";
+    lake.gives(funnel, "say \"Hi\",1; 登录 Ann,2").await;
+
+    lake.run("COPY users TO '@/copy.parquet'").await.unwrap();
+    for (filter, count) in [
+        ("name = '登录 ann'", "0"),
+        ("name = 'say \"Hi\"'", "1"),
+        ("bitmap_count(to_bitmap(id)) = 1 AND name IS NULL", "1"),
+        ("id >= 2 AND id < 3", "1"),
+        ("seen = '2024-05-01T10:00:00.25Z'", "1"),
+        ("seen < '2024-05-01T10:00:00.250001Z' AND seen > '1900-01-01'", "1"),
+        ("day >= '2024-05-02'", "1"),
+        ("json_get_int(attrs, 'n') = 7 AND score > 12.33", "1"),
+    ] {
+        for table in ["users", "'@/copy.parquet'"] {
+            lake.gives(&format!("SELECT count(*) FROM {table} WHERE {filter}"), count).await;
+        }
+    }
+
+    let mut scan =
+        lake.session.sql("SELECT * FROM endless").await.unwrap().execute_stream().await.unwrap();
+    assert!(scan.try_next().await.unwrap().is_some());
+    server.execute(cut_off);
+    server.process.0.kill().unwrap();
+    let lost = scan.try_for_each(async |_| Ok(())).await.unwrap_err().to_string();
+    assert!(lost.contains("the database at 127.0.0.1") && !lost.contains("sesame"), "{lost}");
+    lake.gives("DROP CATALOG jdbc;\nSHOW CATALOGS", "internal").await;
+    lake.refuses(&server.catalog(PASSWORD), &["the database at 127.0.0.1"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs MySQL"]
+async fn mysql() {
+    let server = Server::mysql();
+    server.execute(
+        r#"CREATE TABLE db1.Users (id BIGINT UNSIGNED, name VARCHAR(20), seen DATETIME(6), day DATE, score DECIMAL(9, 2), attrs JSON);
+           INSERT INTO db1.Users VALUES (1, '登录 Ann', '2024-05-01 10:00:00.25', '2024-05-01', 12.34, '{"n": 7}'),
+             (2, 'say "Hi"', '9999-12-31 00:00:00', '2024-05-02', -0.5, '[]'), (18446744073709551615, NULL, NULL, NULL, NULL, NULL)"#,
+    );
+    let rows = r#"1,登录 Ann,2024-05-01T10:00:00.250,2024-05-01,12.34,{"n": 7}; 2,say "Hi",9999-12-31T00:00:00,2024-05-02,-0.50,[]; 18446744073709551615,NULL,NULL,NULL,NULL,NULL"#;
+    let endless = "CREATE TABLE db1.n WITH RECURSIVE n AS (SELECT 1 AS k1 UNION ALL SELECT k1 + 1 FROM n WHERE k1 < 99) SELECT * FROM n;
+        CREATE VIEW db1.endless AS SELECT a.k1 FROM db1.n a, db1.n b, db1.n c, db1.n d, db1.n e";
+    exercise(server, rows, endless, "SELECT 1").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn postgres() {
+    let server = Server::postgres();
+    server.execute(
+        r#"CREATE TABLE db1."Users" (id BIGINT, name TEXT, seen TIMESTAMPTZ, day DATE, score NUMERIC(9, 2), attrs JSONB);
+           INSERT INTO db1."Users" VALUES (1, '登录 Ann', '2024-05-01 18:00:00.25+08', '2024-05-01', 12.34, '{"n": 7}'),
+             (2, 'say "Hi"', '9999-12-31 00:00:00Z', '2024-05-02', -0.5, '[]'), (9223372036854775807, NULL, NULL, NULL, NULL, NULL)"#,
+    );
+    let rows = r#"1,登录 Ann,2024-05-01T10:00:00.250Z,2024-05-01,12.34,{"n": 7}; 2,say "Hi",9999-12-31T00:00:00Z,2024-05-02,-0.50,[]; 9223372036854775807,NULL,NULL,NULL,NULL,NULL"#;
+    server.execute(
+        "CREATE TYPE mood AS ENUM ('ok'); CREATE SCHEMA odd;
+         CREATE TABLE odd.\"it's\" AS SELECT '1969-12-31 23:59:59.5'::timestamp AS old, '2024-05-01 08:00+08'::timestamptz(3) AS zoned,
+           1e30::numeric(31) AS big, 'ok'::mood AS m, ARRAY['a', NULL] AS tags, '10:00+02'::timetz AS t",
+    );
+    let (lake, odd) = (
+        Lake::with(&[]),
+        r#"1969-12-31T23:59:59.500,2024-05-01T00:00:00Z,1000000000000000000000000000000,ok,["a",null],10:00:00+02"#,
+    );
+    lake.gives(&format!("{};\nSELECT * FROM jdbc.odd.`it's`", server.catalog(PASSWORD)), odd).await;
+    let endless = "CREATE VIEW db1.endless AS SELECT generate_series(1, 2000000000) AS k1";
+    exercise(
+        server,
+        rows,
+        endless,
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'the reader'",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn other_databases_and_silent_servers_are_errors() {
+    let catalog = |url: &str| {
+        format!(
+            "CREATE CATALOG c PROPERTIES ('type' = 'jdbc', 'jdbc.user' = 'u', 'jdbc.jdbc_url' = '{url}')"
+        )
+    };
+    let (lake, silent) = (Lake::with(&[]), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    lake.refuses(&catalog("jdbc:oracle:thin"), &["jdbc:mysql, jdbc:mariadb and jdbc:postgresql"])
+        .await;
+    lake.refuses(
+        &catalog(&format!("jdbc:mysql://{}/d", silent.local_addr().unwrap())),
+        &["did not answer within 15s"],
+    )
+    .await;
+}
