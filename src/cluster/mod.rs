@@ -8,7 +8,7 @@ mod codec;
 mod planner;
 mod shipped;
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -39,9 +39,7 @@ pub fn connect(mut builder: SessionStateBuilder, scheduler: &str) -> SessionStat
         .options_mut()
         .optimizer
         .enable_round_robin_repartition = false;
-    builder.with_query_planner(Arc::new(planner::ClusterPlanner {
-        url: format!("http://{scheduler}"),
-    }))
+    builder.with_query_planner(Arc::new(planner::ClusterPlanner { scheduler: scheduler.into() }))
 }
 
 /// Runs a scheduler until the process ends.
@@ -80,24 +78,25 @@ pub struct ExecutorOptions {
 ///
 /// It needs Tokio's multi-threaded runtime.
 pub async fn executor(options: ExecutorOptions) -> Result<()> {
-    let scheduler = options
-        .scheduler
-        .rsplit_once(':')
-        .and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)));
-    let (scheduler_host, scheduler_port) = scheduler
-        .ok_or_else(|| plan_datafusion_err!("the scheduler must be given as host:port"))?;
+    let (scheduler_host, scheduler_port) = host_and_port(&options.scheduler)?;
     let (listen, host) = (options.listen, options.listen.to_string());
     let host = host.rsplit_once(':').map_or("", |(host, _)| host).to_owned();
+    let next_port = listen
+        .port()
+        .checked_add(1)
+        .ok_or_else(|| plan_datafusion_err!("an executor needs the next port too"))?;
+    // Ballista would end as if all were well.
+    for address in [listen, SocketAddr::new(listen.ip(), next_port)] {
+        TcpListener::bind(address)
+            .map_err(|error| exec_datafusion_err!("cannot listen on {address}: {error}"))?;
+    }
     let local = state(SessionConfig::new_with_ballista())?;
     let runtime = local.runtime_env().clone();
     let config = ExecutorProcessConfig {
         external_host: (!listen.ip().is_unspecified()).then(|| host.clone()),
         bind_host: host,
         port: listen.port(),
-        grpc_port: listen
-            .port()
-            .checked_add(1)
-            .ok_or_else(|| plan_datafusion_err!("an executor needs the next port too"))?,
+        grpc_port: next_port,
         scheduler_host,
         scheduler_port,
         work_dir: options.work_dir.map(|folder| folder.display().to_string()),
@@ -122,6 +121,13 @@ fn state(config: SessionConfig) -> Result<SessionState> {
     let mut state = BehaviorSession::new(builder, Dialect::Doris)?.context().state();
     state.config_mut().options_mut().set("behavior.optimize", "false")?;
     Ok(state)
+}
+
+fn host_and_port(scheduler: &str) -> Result<(String, u16)> {
+    let parts = scheduler.rsplit_once(':').filter(|(host, _)| !host.contains('/'));
+    parts
+        .and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)))
+        .ok_or_else(|| plan_datafusion_err!("the scheduler must be given as host:port"))
 }
 
 fn failure(error: ballista_core::error::BallistaError) -> DataFusionError {

@@ -1,16 +1,18 @@
 //! Decides which parts of a query go to the cluster.
 
-use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
 
 use async_trait::async_trait;
 use ballista_core::execution_plans::DistributedQueryExec;
 use ballista_core::extension::SessionConfigExt;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::{DFSchemaRef, JoinType, Result, TableReference, exec_datafusion_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, TableScan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
@@ -25,7 +27,8 @@ use crate::lake::PortableTable;
 
 #[derive(Clone, Debug)]
 pub struct ClusterPlanner {
-    pub url: String,
+    /// `host:port`.
+    pub scheduler: String,
 }
 
 #[async_trait]
@@ -50,6 +53,17 @@ impl QueryPlanner for ClusterPlanner {
     }
 }
 
+impl ClusterPlanner {
+    /// Ballista's own message would not say what it could not reach.
+    async fn reach_scheduler(&self) -> Result<()> {
+        let connection = tokio::net::TcpStream::connect(super::host_and_port(&self.scheduler)?);
+        let connected = tokio::time::timeout(Duration::from_secs(15), connection).await;
+        connected.map_err(io::Error::from).flatten().map(drop).map_err(|error| {
+            exec_datafusion_err!("cannot connect to the scheduler at {}: {error}", self.scheduler)
+        })
+    }
+}
+
 /// A bare scan would only take a detour.
 fn gains_from_cluster(plan: &LogicalPlan) -> Result<bool> {
     use LogicalPlan::*;
@@ -62,8 +76,11 @@ fn gains_from_cluster(plan: &LogicalPlan) -> Result<bool> {
 fn can_travel(plan: &LogicalPlan) -> Result<bool> {
     let stays = |expr: &Expr| {
         Ok(match expr {
-            // Serializing a physical plan drops this FILTER without a word.
-            Expr::WindowFunction(call) => call.params.filter.is_some(),
+            // Serializing a physical plan drops these without a word.
+            Expr::WindowFunction(call) => {
+                call.params.filter.is_some()
+                    || call.params.null_treatment == Some(NullTreatment::IgnoreNulls)
+            }
             Expr::ScalarSubquery(_)
             | Expr::InSubquery(_)
             | Expr::Exists(_)
@@ -75,15 +92,30 @@ fn can_travel(plan: &LogicalPlan) -> Result<bool> {
     let must_stay = |plan: &LogicalPlan| {
         use LogicalPlan::*;
         let travels = match plan {
-            TableScan(scan) => source_as_provider(&scan.source)
-                .is_ok_and(|table| PortableTable::can_describe(table.as_ref())),
-            Projection(_) | Filter(_) | Aggregate(_) | Window(_) | Sort(_) | Limit(_) | Join(_)
-            | Union(_) | Unnest(_) | SubqueryAlias(_) => true,
+            TableScan(scan) => {
+                as_decoded(&scan.table_name).is_some()
+                    && source_as_provider(&scan.source)
+                        .is_ok_and(|table| PortableTable::can_describe(table.as_ref()))
+            }
+            SubqueryAlias(alias) => as_decoded(&alias.alias).is_some(),
+            // Without keys to partition by, each task would decide alone which rows have no match.
+            Join(join) => {
+                join.join_type == JoinType::Inner || !(join.on.is_empty() || join.null_aware)
+            }
+            Projection(_) | Filter(_) | Aggregate(_) | Window(_) | Sort(_) | Limit(_)
+            | Union(_) | Unnest(_) => true,
             _ => false,
         };
         plan.expressions().iter().try_fold(!travels, |found, expr| Ok(found || expr.exists(stays)?))
     };
     Ok(!plan.exists(must_stay)?)
+}
+
+/// A column's qualifier travels as text and is parsed again, which splits `events.csv` in two. So a
+/// table must take that name too. `None` if it would then print differently.
+fn as_decoded(name: &TableReference) -> Option<TableReference> {
+    let text = name.to_string();
+    Some(TableReference::parse_str_normalized(&text, true)).filter(|name| name.to_string() == text)
 }
 
 #[async_trait]
@@ -98,11 +130,12 @@ impl ExtensionPlanner for ClusterPlanner {
         _: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let Some(Remote(plan)) = node.as_any().downcast_ref() else { return Ok(None) };
+        self.reach_scheduler().await?;
         let (config, plan) =
             (session.config().ballista_config(), with_listed_files(plan, session).await?);
         let (codec, session_id) = (Arc::new(LogicalCodec::default()), session.session_id().into());
         Ok(Some(Arc::new(DistributedQueryExec::<LogicalPlanNode>::with_extension(
-            self.url.clone(),
+            format!("http://{}", self.scheduler),
             config,
             plan,
             codec,
@@ -134,16 +167,21 @@ async fn with_listed_files(plan: &LogicalPlan, session: &dyn Session) -> Result<
             *scan = TableScan {
                 source: provider_as_source(Arc::new(ShippedTable::new(table, files)?)),
                 filters: Vec::new(),
+                table_name: as_decoded(&scan.table_name).unwrap_or_else(|| scan.table_name.clone()),
                 ..scan.clone()
             };
         }
     }
     let mut scans = scans.into_iter().map(LogicalPlan::TableScan);
     let replace = |plan| {
-        Ok(matches!(plan, LogicalPlan::TableScan(_))
-            .then(|| scans.next())
-            .flatten()
-            .map_or(Transformed::no(plan), Transformed::yes))
+        Ok(Transformed::yes(match plan {
+            LogicalPlan::TableScan(_) => scans.next().unwrap_or(plan),
+            LogicalPlan::SubqueryAlias(mut aliased) => {
+                aliased.alias = as_decoded(&aliased.alias).unwrap_or(aliased.alias);
+                LogicalPlan::SubqueryAlias(aliased)
+            }
+            other => other,
+        }))
     };
     plan.clone().transform_down(replace).data()
 }

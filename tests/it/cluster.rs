@@ -121,7 +121,21 @@ fn the_cluster_gives_the_local_answers() {
     cluster.agrees("SELECT sum(s) FROM (SELECT sessionize(ts, 1800) OVER (PARTITION BY user_id ORDER BY ts) AS s FROM hive)", true);
     cluster.agrees("SELECT size(split_by_string(event, 'i')) AS n, ts FROM hive WHERE amount > 0 ORDER BY ts LIMIT 3", true);
 
+    cluster.agrees("SELECT count(*) FROM hive AS `a.b` WHERE amount > 0", true);
+    for join in ["LEFT JOIN", "RIGHT JOIN", "FULL JOIN", "LEFT SEMI JOIN", "LEFT ANTI JOIN"] {
+        let few = "(SELECT DISTINCT user_id FROM hive ORDER BY 1 LIMIT 9) a";
+        for on in ["a.user_id = b.user_id", "a.user_id > b.user_id"] {
+            cluster.agrees(
+                &format!("SELECT count(*) FROM {few} {join} hive b ON {on} AND b.amount > 50"),
+                true,
+            );
+        }
+    }
+
     // What cannot travel stays here, beside what can.
+    cluster.agrees("SELECT count(*) FROM hive WHERE user_id NOT IN (SELECT user_id FROM hive WHERE amount > 0)", true);
+    cluster.agrees("SELECT count(a) FROM (SELECT lag(amount) IGNORE NULLS OVER (ORDER BY ts, user_id) AS a FROM hive)", false);
+    cluster.agrees("SELECT user_id, first_value(amount ORDER BY ts) IGNORE NULLS FROM hive GROUP BY 1 ORDER BY 1", true);
     cluster.agrees("SELECT sum(n) FROM (SELECT count(*) FILTER (WHERE event = 'buy') OVER (PARTITION BY user_id) AS n FROM hive)", false);
     cluster.agrees("SELECT n FROM (SELECT user_id, count(*) AS n FROM hive GROUP BY 1) JOIN range(9) ON value = user_id ORDER BY 1", true);
     let roll_up = "COPY (SELECT event, bitmap_union(user_id) AS b FROM hive GROUP BY 1) TO 's3://lake/b.parquet'; SELECT bitmap_union_count(b) AS n FROM 's3://lake/b.parquet'";
@@ -171,5 +185,5 @@ fn an_absent_scheduler_is_an_error() {
         .args(["--cluster", "127.0.0.1:1", "-c", "SELECT sum(amount) FROM 'examples/events.csv'"])
         .output()
         .unwrap();
-    assert!(error(output).contains("onnect"));
+    assert!(error(output).contains("cannot connect to the scheduler at 127.0.0.1:1"));
 }

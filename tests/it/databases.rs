@@ -160,6 +160,8 @@ async fn exercise(mut server: Server, rows: &str, endless_view: &str, cut_off: &
     let funnel = "SELECT name, window_funnel(9, 'default', t, e = 'view', e = 'buy') FROM '@/events.csv' JOIN users USING (id) GROUP BY 1 ORDER BY 2";
     lake.gives(funnel, "say \"Hi\",1; 登录 Ann,2").await;
 
+    lake.refuses("INSERT INTO tbl1 VALUES (3)", &["read-only"]).await;
+
     lake.run("COPY users TO '@/copy.parquet'").await.unwrap();
     for (filter, count) in [
         ("name = '登录 ann'", "0"),
@@ -197,6 +199,19 @@ async fn mysql() {
              (2, 'say "Hi"', '9999-12-31 00:00:00', '2024-05-02', -0.5, '[]'), (18446744073709551615, NULL, NULL, NULL, NULL, NULL)"#,
     );
     let rows = r#"1,登录 Ann,2024-05-01T10:00:00.250,2024-05-01,12.34,{"n": 7}; 2,say "Hi",9999-12-31T00:00:00,2024-05-02,-0.50,[]; 18446744073709551615,NULL,NULL,NULL,NULL,NULL"#;
+    server.execute(
+        "CREATE DATABASE odd; GRANT SELECT ON odd.* TO reader;
+         CREATE TABLE odd.`it's` (e ENUM('a'), s SET('x', 'y'), t TIME, b BIT(9), y YEAR, n TINYINT UNSIGNED, d DECIMAL(60, 1), l LONGTEXT, v VARBINARY(2), g POINT);
+         INSERT INTO odd.`it's` VALUES ('a', 'x,y', '-30:00:01', 257, 2024, 255, 1e40, '长', x'ff00', POINT(1, 2))",
+    );
+    let (lake, odd) =
+        (Lake::with(&[]), format!("a,x,y,-30:00:01,257,2024,255,1{}.0,长,ff00", "0".repeat(40)));
+    lake.gives(
+        &format!("{};\nSELECT * EXCLUDE g FROM jdbc.odd.`it's`", server.catalog(PASSWORD)),
+        &odd,
+    )
+    .await;
+    lake.refuses("SELECT g FROM jdbc.odd.`it's`", &["the database at"]).await;
     let endless = "CREATE TABLE db1.n WITH RECURSIVE n AS (SELECT 1 AS k1 UNION ALL SELECT k1 + 1 FROM n WHERE k1 < 99) SELECT * FROM n;
         CREATE VIEW db1.endless AS SELECT a.k1 FROM db1.n a, db1.n b, db1.n c, db1.n d, db1.n e";
     exercise(server, rows, endless, "SELECT 1").await;
@@ -213,15 +228,22 @@ async fn postgres() {
     );
     let rows = r#"1,登录 Ann,2024-05-01T10:00:00.250Z,2024-05-01,12.34,{"n": 7}; 2,say "Hi",9999-12-31T00:00:00Z,2024-05-02,-0.50,[]; 9223372036854775807,NULL,NULL,NULL,NULL,NULL"#;
     server.execute(
-        "CREATE TYPE mood AS ENUM ('ok'); CREATE SCHEMA odd;
+        "CREATE TYPE mood AS ENUM ('ok'); CREATE SCHEMA odd; CREATE DOMAIN d1 AS numeric(3, 1); CREATE DOMAIN d2 AS d1;
          CREATE TABLE odd.\"it's\" AS SELECT '1969-12-31 23:59:59.5'::timestamp AS old, '2024-05-01 08:00+08'::timestamptz(3) AS zoned,
-           1e30::numeric(31) AS big, 'ok'::mood AS m, ARRAY['a', NULL] AS tags, '10:00+02'::timetz AS t",
+           1e30::numeric(31) AS big, 'ok'::mood AS m, ARRAY['a', NULL] AS tags, '10:00+02'::timetz AS t, 9::d2 AS d",
     );
     let (lake, odd) = (
         Lake::with(&[]),
-        r#"1969-12-31T23:59:59.500,2024-05-01T00:00:00Z,1000000000000000000000000000000,ok,["a",null],10:00:00+02"#,
+        r#"1969-12-31T23:59:59.500,2024-05-01T00:00:00Z,1000000000000000000000000000000,ok,["a",null],10:00:00+02,18.0"#,
     );
-    lake.gives(&format!("{};\nSELECT * FROM jdbc.odd.`it's`", server.catalog(PASSWORD)), odd).await;
+    lake.gives(
+        &format!(
+            "{};\nSELECT * REPLACE (d + d AS d) FROM jdbc.odd.`it's`",
+            server.catalog(PASSWORD)
+        ),
+        odd,
+    )
+    .await;
     let endless = "CREATE VIEW db1.endless AS SELECT generate_series(1, 2000000000) AS k1";
     exercise(
         server,

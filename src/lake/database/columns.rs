@@ -1,9 +1,7 @@
 //! A remote table's columns, and how to ask for each.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::common::{Result, plan_err};
 
 use super::jdbc::Engine;
 use super::server::{Server, postgres_literal};
@@ -25,31 +23,69 @@ pub fn quote(engine: Engine, name: &str) -> Result<String> {
     }
 }
 
-pub async fn of_mysql(server: &Server, table: &TableReference) -> Result<Vec<Column>> {
-    let column = |field: &Arc<Field>| {
-        Ok(Column {
-            field: field.as_ref().clone(),
-            expression: quote(Engine::MySql, field.name())?,
-        })
+/// The library refuses a whole table for one column of a type that it does not know. So the columns are
+/// typed here, and it is asked only for numbers, times, bytes and text.
+pub async fn of_mysql(server: &Server, database: &str, table: &str) -> Result<Vec<Column>> {
+    let literal = |name: &str| {
+        format!("_utf8mb4 x'{}'", String::from_iter(name.bytes().map(|byte| format!("{byte:02x}"))))
     };
-    server.columns(table).await?.fields().iter().map(column).collect()
+    let sql = format!(
+        "SELECT CAST(column_name AS CHAR(64)), CAST(column_type AS CHAR(64)) FROM information_schema.columns
+         WHERE table_schema = {} AND table_name = {} ORDER BY ordinal_position",
+        literal(database), literal(table));
+    typed(server, sql, mysql_column).await
 }
 
-/// The library drops timestamps before 1970, misreads those after 2262, and refuses a whole table for
-/// one column of a type that it does not know. So it is asked only for numbers, dates, bytes and text.
-pub async fn of_postgres(server: &Server, quoted_table: &str) -> Result<Vec<Column>> {
-    let table = postgres_literal(quoted_table);
-    let sql = format!(
-        "SELECT attname::text, CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod)
-                                            ELSE format_type(atttypid, atttypmod) END
-         FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
-         WHERE attrelid = {table}::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
-    );
+async fn typed(
+    server: &Server,
+    sql: String,
+    read_as: fn(&str, &str) -> (DataType, String),
+) -> Result<Vec<Column>> {
     let column = |[name, declared]: [String; 2]| {
-        let (data_type, expression) = postgres_column(&quote(Engine::Postgres, &name)?, &declared);
+        let (data_type, expression) = read_as(&quote(server.engine, &name)?, &declared);
         Ok(Column { field: Field::new(name, data_type, true), expression })
     };
     server.texts(sql).await?.into_iter().map(column).collect()
+}
+
+fn mysql_column(name: &str, declared: &str) -> (DataType, String) {
+    use DataType::*;
+    let (as_text, native) =
+        (format!("CAST({name} AS CHAR(80))"), |data_type| (data_type, name.to_owned()));
+    let integer =
+        |signed, unsigned| native(if declared.contains("unsigned") { unsigned } else { signed });
+    let mut words = declared.split(['(', ')', ' ']);
+    match words.next().unwrap_or_default() {
+        "tinyint" => integer(Int8, UInt8),
+        "smallint" | "year" => integer(Int16, UInt16),
+        "mediumint" | "int" => integer(Int32, UInt32),
+        "bigint" => integer(Int64, UInt64),
+        "bit" => (UInt64, format!("CAST({name} AS UNSIGNED)")),
+        "float" => native(Float32),
+        "double" => native(Float64),
+        "decimal" => (words.next().and_then(decimal).unwrap_or(Utf8), as_text),
+        "date" => native(Date32),
+        "datetime" | "timestamp" => native(Timestamp(TimeUnit::Microsecond, None)),
+        // It may be negative, or longer than a day.
+        "time" => (Utf8, as_text),
+        kind if kind.ends_with("blob") || kind.ends_with("binary") => native(Binary),
+        _ => native(Utf8),
+    }
+}
+
+/// As [`of_mysql`]. Here the library also drops timestamps before 1970, and misreads those after 2262.
+pub async fn of_postgres(server: &Server, quoted_table: &str) -> Result<Vec<Column>> {
+    let table = postgres_literal(quoted_table);
+    let sql = format!(
+        "WITH RECURSIVE types AS (
+           SELECT attnum, attname, atttypid AS id, atttypmod AS modifier FROM pg_attribute
+           WHERE attrelid = {table}::regclass AND attnum > 0 AND NOT attisdropped
+           UNION ALL
+           SELECT attnum, attname, typbasetype, typtypmod FROM types JOIN pg_type t ON t.oid = id AND typtype = 'd')
+         SELECT attname::text, format_type(id, modifier)
+         FROM types JOIN pg_type t ON t.oid = id AND typtype <> 'd' ORDER BY attnum"
+    );
+    typed(server, sql, postgres_column).await
 }
 
 fn postgres_column(name: &str, declared: &str) -> (DataType, String) {
@@ -85,8 +121,8 @@ fn decimal(modifiers: &str) -> Option<DataType> {
     let (precision, scale) = (precision.parse::<u8>().ok()?, scale.parse::<u8>().ok()?);
     match precision {
         _ if scale > precision => None,
-        ..=38 => Some(DataType::Decimal128(precision, scale as i8)),
-        ..=76 => Some(DataType::Decimal256(precision, scale as i8)),
+        0..=38 => Some(DataType::Decimal128(precision, scale as i8)),
+        39..=76 => Some(DataType::Decimal256(precision, scale as i8)),
         _ => None,
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::TableType;
 use tokio::sync::OnceCell;
 
@@ -58,7 +58,23 @@ fn find<'a, T>(named: &'a BTreeMap<String, T>, name: &str) -> Option<(&'a String
     named.get_key_value(name).or_else(|| alike.next().filter(|_| alike.next().is_none()))
 }
 
+fn read_only<T>() -> Result<T> {
+    plan_err!("the catalog of a database server is read-only")
+}
+
 impl CatalogProvider for DatabaseCatalog {
+    fn register_schema(
+        &self,
+        _: &str,
+        _: Arc<dyn SchemaProvider>,
+    ) -> Result<Option<Arc<dyn SchemaProvider>>> {
+        read_only()
+    }
+
+    fn deregister_schema(&self, _: &str, _: bool) -> Result<Option<Arc<dyn SchemaProvider>>> {
+        read_only()
+    }
+
     fn schema_names(&self) -> Vec<String> {
         self.databases.keys().cloned().collect()
     }
@@ -79,6 +95,18 @@ struct Database {
 impl SchemaProvider for Database {
     fn table_names(&self) -> Vec<String> {
         self.tables.keys().cloned().collect()
+    }
+
+    fn register_table(
+        &self,
+        _: String,
+        _: Arc<dyn TableProvider>,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        read_only()
+    }
+
+    fn deregister_table(&self, _: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        read_only()
     }
 
     fn table_exist(&self, name: &str) -> bool {

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::common::{Result, TableReference, exec_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion_table_providers_common::sql::db_connection_pool::{DbConnectionPool, dbconnection};
 use datafusion_table_providers_common::util::secrets::to_secret_map;
@@ -26,12 +25,7 @@ type Reply<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 trait Pool: Send + Sync {
     async fn databases(&self) -> Reply<Vec<String>>;
     async fn tables(&self, database: &str) -> Reply<Vec<String>>;
-    async fn columns(&self, table: &TableReference) -> Reply<SchemaRef>;
-    async fn query(
-        &self,
-        sql: String,
-        schema: Option<SchemaRef>,
-    ) -> Reply<SendableRecordBatchStream>;
+    async fn query(&self, sql: String) -> Reply<SendableRecordBatchStream>;
 }
 
 #[async_trait]
@@ -44,16 +38,8 @@ impl<T: 'static, P: 'static> Pool for Box<dyn DbConnectionPool<T, P> + Send + Sy
         Ok(dbconnection::get_tables(self.connect().await?, database).await?)
     }
 
-    async fn columns(&self, table: &TableReference) -> Reply<SchemaRef> {
-        Ok(dbconnection::get_schema(self.connect().await?, table).await?)
-    }
-
-    async fn query(
-        &self,
-        sql: String,
-        schema: Option<SchemaRef>,
-    ) -> Reply<SendableRecordBatchStream> {
-        Ok(dbconnection::query_arrow(self.connect().await?, sql, schema).await?)
+    async fn query(&self, sql: String) -> Reply<SendableRecordBatchStream> {
+        Ok(dbconnection::query_arrow(self.connect().await?, sql, None).await?)
     }
 }
 
@@ -87,7 +73,18 @@ async fn within<T>(
 ) -> Result<T> {
     match tokio::time::timeout(patience, work).await {
         Ok(reply) => {
-            reply.map_err(|error| exec_datafusion_err!("the database at {server}: {error}"))
+            reply.map_err(|error| {
+                // The server's own words are often only in the last cause.
+                let causes = std::iter::successors(error.source(), |cause| cause.source());
+                let cause = causes
+                    .last()
+                    .map(ToString::to_string)
+                    .filter(|cause| !error.to_string().contains(cause));
+                exec_datafusion_err!(
+                    "the database at {server}: {error}{}",
+                    cause.map(|cause| format!(": {cause}")).unwrap_or_default()
+                )
+            })
         }
         Err(_) => {
             Err(exec_datafusion_err!("the database at {server} did not answer within {patience:?}"))
@@ -144,7 +141,7 @@ impl Server {
     /// The rows of a question about the catalog.
     pub async fn texts<const N: usize>(&self, sql: String) -> Result<Vec<[String; N]>> {
         let rows = async {
-            let (mut batches, mut rows) = (self.pool.query(sql, None).await?, Vec::new());
+            let (mut batches, mut rows) = (self.pool.query(sql).await?, Vec::new());
             while let Some(batch) = batches.try_next().await? {
                 for row in 0..batch.num_rows() {
                     let cells =
@@ -157,17 +154,9 @@ impl Server {
         within(&self.name, PATIENCE, rows).await
     }
 
-    pub async fn columns(&self, table: &TableReference) -> Result<SchemaRef> {
-        within(&self.name, PATIENCE, self.pool.columns(table)).await
-    }
-
-    pub fn query(
-        self: Arc<Self>,
-        sql: String,
-        schema: Option<SchemaRef>,
-    ) -> impl Stream<Item = Result<RecordBatch>> {
+    pub fn query(self: Arc<Self>, sql: String) -> impl Stream<Item = Result<RecordBatch>> {
         let start = async move {
-            let rows = within(&self.name, self.patience, self.pool.query(sql, schema)).await?;
+            let rows = within(&self.name, self.patience, self.pool.query(sql)).await?;
             Ok(futures::stream::try_unfold((self, rows), |(server, mut rows)| async move {
                 let batch =
                     within(&server.name, server.patience, rows.try_next().err_into()).await?;

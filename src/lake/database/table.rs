@@ -12,8 +12,9 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, ScalarValue, TableReference, project_schema};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, project_schema};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType,
 };
@@ -40,9 +41,7 @@ impl RemoteTable {
     pub async fn open(server: Arc<Server>, database: &str, table: &str) -> Result<Self> {
         let name = format!("{}.{}", quote(server.engine, database)?, quote(server.engine, table)?);
         let columns = match server.engine {
-            Engine::MySql => {
-                columns::of_mysql(&server, &TableReference::partial(database, table)).await?
-            }
+            Engine::MySql => columns::of_mysql(&server, database, table).await?,
             Engine::Postgres => columns::of_postgres(&server, &name).await?,
         };
         let (fields, expressions): (Vec<_>, _) =
@@ -107,6 +106,15 @@ impl TableProvider for RemoteTable {
             .collect())
     }
 
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        _: Arc<dyn ExecutionPlan>,
+        _: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        super::read_only()
+    }
+
     async fn scan(
         &self,
         _: &dyn Session,
@@ -161,27 +169,27 @@ impl PartitionStream for Scan {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        // The library types a result by itself, and not always as it typed the table.
         let (schema, strict) =
             (self.schema.clone(), CastOptions { safe: false, ..Default::default() });
         let conform = move |batch: Result<RecordBatch>| {
             let batch = batch?;
-            let columns = batch
-                .columns()
-                .iter()
-                .zip(schema.fields())
-                .map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+            let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| {
+                cast_with_options(column, field.data_type(), &strict).map_err(|error| {
+                    exec_datafusion_err!(
+                        "the column {} has a value that is no {}: {error}",
+                        field.name(),
+                        field.data_type()
+                    )
+                })
+            });
             let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             Ok(RecordBatch::try_new_with_options(
                 schema.clone(),
-                columns.collect::<Result<_, _>>()?,
+                columns.collect::<Result<_>>()?,
                 &rows,
             )?)
         };
-        // Only for MySQL are the columns asked for as they are.
-        let expected = Some(self.schema.clone())
-            .filter(|schema| self.server.engine == Engine::MySql && !schema.fields().is_empty());
-        let batches = self.server.clone().query(self.sql.clone(), expected).map(conform);
+        let batches = self.server.clone().query(self.sql.clone()).map(conform);
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }
