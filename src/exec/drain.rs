@@ -36,6 +36,8 @@ pub struct Queue {
     job: Arc<Job>,
     /// The next is the last.
     work: Mutex<Vec<Work>>,
+    /// Held during a split. Every lane keeps a file open, so its parts go before another is split.
+    turn: futures::lock::Mutex<()>,
 }
 
 impl Queue {
@@ -69,7 +71,7 @@ impl Queue {
             lanes.sort_by_key(|lane| lane.bytes);
             lanes.into_iter().map(|lane| Work::Lane(lane, Some(1))).collect()
         };
-        Ok(Self { job, work: Mutex::new(work) })
+        Ok(Self { job, work: Mutex::new(work), turn: Default::default() })
     }
 
     pub fn reserve(&self) -> MemoryReservation {
@@ -99,9 +101,11 @@ impl Queue {
             })
         };
         loop {
+            let turn = self.turn.lock().await;
             let Some(work) = self.work().pop() else { return Ok(None) };
             match work {
                 Work::Buckets(held, buckets) => {
+                    drop(turn);
                     let alike = held.runs.chunk_by(|a, b| a.content == b.content);
                     for runs in alike.flat_map(|runs| runs.chunks(RUNS_IN_BATCH)) {
                         // Joining states could overflow their 32-bit offsets, and gains little.
@@ -122,7 +126,10 @@ impl Queue {
                     self.split(lane, round).await?;
                     continue;
                 }
-                Work::Lane(lane, _) => self.read(lane, &mut add).await?,
+                Work::Lane(lane, _) => {
+                    drop(turn);
+                    self.read(lane, &mut add).await?;
+                }
             }
             break;
         }

@@ -21,11 +21,15 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use super::dictionary;
 use super::mask::{HAS_BIT, Mask};
 use super::recipe::{Expr, intern};
+use super::rule::is_volatile;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Another plan with the same rows, and what `exprs` are over it. `None` if nothing is gained.
 pub fn push_down(plan: &Plan, exprs: &[Expr]) -> Result<Option<(Plan, Vec<Expr>)>> {
+    if is_volatile(plan.as_ref()) {
+        return Ok(None);
+    }
     let (schema, mut atoms) = (plan.schema(), Vec::new());
     for expr in exprs {
         replace_atoms(expr, &schema, |atom| {
@@ -135,7 +139,7 @@ fn through_filter(filter: &FilterExec, atoms: &[Expr]) -> Result<Option<(Plan, V
     Ok(Some((Arc::new(builder.apply_projection(Some(kept))?.build()?), atoms)))
 }
 
-/// What the projection computed, it still computes, and only once. The rest passes through.
+/// What the projection computed, it still computes. The rest passes through.
 fn through_projection(
     projection: &ProjectionExec,
     atoms: &[Expr],

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::projection::ProjectionExpr;
+use datafusion::physical_expr_common::physical_expr::{self, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::FilterExec;
@@ -116,7 +117,20 @@ fn is_understood(aggregation: &AggregateExec) -> bool {
         && calls.iter().all(|call| call.order_bys().is_empty())
         && !aggregation.group_expr().has_grouping_set()
         && aggregation.limit_options().is_none()
+        && !is_volatile(aggregation)
         && !aggregation.input().boundedness().is_unbounded()
+}
+
+/// Whether the node calls the likes of `random()`, which may be neither shared nor repeated.
+pub fn is_volatile(node: &dyn ExecutionPlan) -> bool {
+    let mut visit = |expr: &Arc<dyn PhysicalExpr>| {
+        Ok(if physical_expr::is_volatile(expr) {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    };
+    !matches!(node.apply_expressions(&mut visit), Ok(TreeNodeRecursion::Continue))
 }
 
 fn with_child(plan: Plan, child: Plan) -> Result<Plan> {

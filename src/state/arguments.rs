@@ -151,7 +151,7 @@ impl Arguments {
             || value.data_type().is_string();
         match value.cast_to(&DataType::Date32) {
             Ok(ScalarValue::Date32(Some(days))) if is_date => Ok(days.into()),
-            _ => Err(self.mistyped(name, "a date")),
+            _ => Err(self.mistyped(name, "a date, such as current_date")),
         }
     }
 

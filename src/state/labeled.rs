@@ -11,6 +11,7 @@ use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::logical_expr::EmitTo;
 
 use super::buffer::{EventBuffer, Grouped, Record};
@@ -134,7 +135,12 @@ where
         let wanted = NullBuffer::union(rows.usable(&times).as_ref(), payload.wanted.as_ref());
         let encode = |(values, (converter, _)): (Option<ArrayRef>, &(RowConverter, _))| {
             values
-                .map(|values| Ok((values.logical_nulls(), converter.convert_columns(&[values])?)))
+                .map(|values| {
+                    Ok((
+                        values.logical_nulls(),
+                        converter.convert_columns(&[normalize_float_zero(&values)])?,
+                    ))
+                })
                 .transpose()
         };
         let columns = payload

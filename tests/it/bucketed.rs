@@ -301,3 +301,40 @@ async fn a_cancelled_query_lets_go() {
     }
     engine.assert_clean().await;
 }
+
+#[tokio::test]
+async fn random_numbers_are_neither_shared_nor_drawn_again() {
+    let lake = crate::support::Lake::with(&[]);
+    let twice =
+        "SELECT retention(random() < 0.5, random() < 0.5) AS r FROM range(1000) GROUP BY value";
+    lake.gives(&format!("SELECT bool_or(r[1] <> r[2]) FROM ({twice})"), "true").await;
+    lake.run("COPY (SELECT 'e' || (value % 2) AS event FROM range(1000)) TO '@/e.parquet'")
+        .await
+        .unwrap();
+    let split =
+        "SELECT CASE WHEN random() < 0.5 THEN 'A' ELSE 'B' END AS arm, event FROM '@/e.parquet'";
+    let sql = format!(
+        "SELECT arm, retention(arm = 'A')[1], retention(event = 'e1')[1] FROM ({split}) GROUP BY 1 ORDER BY 1"
+    );
+    lake.gives(&sql, "A,1,1; B,0,1").await;
+}
+
+#[cfg(unix)]
+#[test]
+fn many_partitions_spill_within_a_usual_limit_of_open_files() {
+    let sql = "SET datafusion.execution.target_partitions = 32;
+        SELECT sum(w) FROM (SELECT window_funnel(500000, 'default', value, true, true) AS w FROM range(1000000) GROUP BY value % 100000)";
+    let mut shell = std::process::Command::new("sh");
+    shell.args([
+        "-c",
+        r#"ulimit -n 256 && exec "$@""#,
+        "sh",
+        env!("CARGO_BIN_EXE_behavior-cli"),
+        "-q",
+        "-m",
+        "32m",
+        "-c",
+        sql,
+    ]);
+    assert!(crate::support::stdout(shell.output().unwrap()).contains(" 200000 "));
+}

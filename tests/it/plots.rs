@@ -19,6 +19,18 @@ fn bars_show_a_funnels_conversion() {
 }
 
 #[test]
+fn a_number_that_tells_rows_apart_is_a_label() {
+    let rows = |label: &str| {
+        format!(
+            "VALUES (1, {label}5{label}, 70), (1, {label}6{label}, 90), (2, {label}5{label}, 80)"
+        )
+    };
+    for kind in ["bar", "line"] {
+        assert_eq!(plot(kind, &rows("")), plot(kind, &rows("'")));
+    }
+}
+
+#[test]
 fn a_heatmap_sorts_numbers_and_leaves_gaps() {
     assert_eq!(
         plot("heatmap", "VALUES ('b', 10, 0.5), ('b', 9, 1.0), ('a', 9, 0.1)"),

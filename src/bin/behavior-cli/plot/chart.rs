@@ -88,12 +88,21 @@ fn is_number(column: &ArrayRef) -> bool {
     column.data_type().is_numeric()
 }
 
+fn has_repeats(columns: &[ArrayRef]) -> Result<bool, String> {
+    let columns = columns.iter().map(|column| texts(column)).collect::<Result<Vec<_>, _>>()?;
+    let mut seen = std::collections::HashSet::new();
+    Ok(!(0..columns[0].len())
+        .all(|row| seen.insert(Vec::from_iter(columns.iter().map(|column| &column[row])))))
+}
+
 impl Chart {
     pub fn new(kind: Kind, result: &RecordBatch) -> Result<Self, String> {
         let columns = result.columns();
         let chart = match (kind, columns) {
             (Kind::Bar, [_, rest @ ..]) if rest.iter().any(is_number) => bars(columns)?,
-            (Kind::Line, [_, series, value]) if !is_number(series) && is_number(value) => {
+            (Kind::Line, [_, series, value])
+                if is_number(value) && (!is_number(series) || has_repeats(&columns[..1])?) =>
+            {
                 lines(long_grid(columns)?, &columns[0])?
             }
             (Kind::Line, [_, _, ..]) if columns[1..].iter().all(is_number) => {
@@ -145,7 +154,14 @@ pub fn too_many(what: &str, most: usize) -> String {
 }
 
 fn bars(columns: &[ArrayRef]) -> Result<Chart, String> {
-    let first_number = 1 + columns[1..].iter().position(is_number).unwrap_or_default();
+    let mut numeric = (1..columns.len()).filter(|&column| is_number(&columns[column]));
+    let mut first_number = numeric.next().unwrap_or_default();
+    // A number that it takes to tell the rows apart is a label.
+    while has_repeats(&columns[..first_number])?
+        && let Some(next) = numeric.next()
+    {
+        first_number = next;
+    }
     let labels = columns[..first_number]
         .iter()
         .map(|column| texts(column))
