@@ -26,10 +26,8 @@ pub async fn compact(options: CompactOptions) -> Result<()> {
     // A listing may miss a file that lands meanwhile and yet see the next. So one listing says how far
     // each writer has come, and a second is complete up to there.
     let earlier = table.list().await?;
-    if earlier.is_empty()
-        && table.store.list(Some(table.location.url.prefix())).next().await.is_none()
-    {
-        return plan_err!("there is no table at {}", options.table);
+    if earlier.is_empty() && !table.is_declared().await? {
+        return plan_err!("there is no collected table at {}", options.table);
     }
     let mut begun = HashMap::new();
     for (span, _) in &earlier {

@@ -3,9 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, exec_err, plan_datafusion_err, plan_err};
 use futures::FutureExt;
-use futures::future::Shared;
+use futures::future::{Either, Shared, select};
 use tokio::sync::OnceCell;
 
 use super::DestinationOptions;
@@ -18,16 +18,20 @@ use crate::lake::span::Span;
 pub const FLUSH_AFTER: Duration = Duration::from_secs(2);
 pub const FLUSH_BYTES: usize = 16 << 20;
 
+const LAST_PATIENCE: Duration = Duration::from_secs(20);
+
 /// The entries that land together.
 pub struct Flush {
     span: Span,
+    /// It was found in the spool at the start.
+    pub is_recovered: bool,
     pub events: Vec<Event>,
     rejects: Vec<Reject>,
 }
 
 impl Flush {
     pub fn new(span: Span, entries: impl IntoIterator<Item = Entry>) -> Self {
-        let mut flush = Self { span, events: Vec::new(), rejects: Vec::new() };
+        let mut flush = Self { span, is_recovered: false, events: Vec::new(), rejects: Vec::new() };
         entries.into_iter().for_each(|entry| match entry {
             Entry::Event(event) => flush.events.push(event),
             Entry::Reject(reject) => flush.rejects.push(reject),
@@ -36,7 +40,7 @@ impl Flush {
     }
 }
 
-/// The first flush of a new writer. No two runs share one, so a copied spool overwrites nothing.
+/// The first flush of a new writer. No two runs share one, so machines cloned from one image do not clash.
 pub fn first_span() -> Span {
     Span { writer: uuid::Uuid::now_v7().as_u128(), first: 0, last: 0 }
 }
@@ -69,6 +73,10 @@ impl Destination {
         Ok(Self { table, rejects, index: index.transpose()?, prepared: OnceCell::new() })
     }
 
+    pub fn contains(&self, folder: &Folder) -> bool {
+        self.table.contains(folder) || self.rejects.contains(folder)
+    }
+
     async fn prepare(&self) -> Result<()> {
         let declare = || async {
             self.table.declare::<Event>().await?;
@@ -87,18 +95,18 @@ impl Destination {
     }
 
     /// May be repeated for a flush, and leaves its rows once.
-    pub async fn land(&self, Flush { span, events, rejects }: &Flush) -> Result<()> {
+    pub async fn land(&self, Flush { span, is_recovered, events, rejects }: &Flush) -> Result<()> {
         self.prepare().await?;
-        self.table.write(*span, events).await?;
+        self.table.write(*span, events, *is_recovered).await?;
         let refused = match &self.index {
             Some(index) => index.write(*span, events).await?,
             None => Vec::new(),
         };
-        self.rejects.write(*span, &[&rejects[..], &refused].concat()).await
+        self.rejects.write(*span, &[&rejects[..], &refused].concat(), *is_recovered).await
     }
 }
 
-/// Repeats the `attempt` until it succeeds, or until one that began after `stop` has failed.
+/// Repeats the `attempt` until it succeeds. After `stop`, one more may fail, and none may take long.
 pub async fn persist<F: Future<Output = Result<()>>>(
     stop: &Shared<impl Future<Output = ()>>,
     mut attempt: impl FnMut() -> F,
@@ -106,11 +114,16 @@ pub async fn persist<F: Future<Output = Result<()>>>(
     let mut pause = Duration::from_millis(250);
     loop {
         let is_last = stop.clone().now_or_never().is_some();
-        match attempt().await {
+        let overdue = pin!(stop.clone().then(|()| tokio::time::sleep(LAST_PATIENCE)));
+        let attempted = pin!(attempt());
+        let Either::Left((outcome, _)) = select(attempted, overdue).await else {
+            return exec_err!("no answer within {LAST_PATIENCE:?}");
+        };
+        match outcome {
             Err(error) if !is_last => log::warn!("{}; trying again", error.message()),
             outcome => return outcome,
         }
-        futures::future::select(pin!(tokio::time::sleep(pause)), stop.clone()).await;
+        select(pin!(tokio::time::sleep(pause)), stop.clone()).await;
         pause = (pause * 2).min(Duration::from_secs(4));
     }
 }

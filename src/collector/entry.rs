@@ -13,7 +13,6 @@ pub const EVENT_BYTES: usize = 32 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(clippy::large_enum_variant, reason = "nearly every entry is an event")]
 pub enum Entry {
     Event(Event),
     Reject(Reject),

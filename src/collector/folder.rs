@@ -11,6 +11,7 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::metadata::ParquetMetaDataReader;
 use datafusion::parquet::file::properties::WriterProperties;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -22,6 +23,8 @@ use crate::lake::store::{self, Location};
 
 /// Requests to a store at one time.
 pub const AT_ONCE: usize = 8;
+const COLUMNS: &str = "columns-v1";
+const DAY: i64 = 86_400_000;
 
 pub struct Folder {
     pub location: Location,
@@ -45,19 +48,40 @@ impl Folder {
 
     /// A file without rows gives the table its columns before the first event.
     pub async fn declare<R: Row>(&self) -> Result<()> {
-        self.put(&self.path(0, "columns-v1"), encode::<R>(&[])?).await
+        self.put(&self.path(0, COLUMNS), encode::<R>(&[])?).await
     }
 
-    /// One file for each day. To write the same `span` again replaces them.
-    pub async fn write<R: Row>(&self, span: Span, rows: &[R]) -> Result<()> {
+    pub async fn is_declared(&self) -> Result<bool> {
+        match self.store.head(&self.path(0, COLUMNS)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
+    /// One file for each day. To write the same `span` again replaces them. Rows that `may_be_stale`, as
+    /// those of a restored spool are, replace only a file with fewer.
+    pub async fn write<R: Row>(&self, span: Span, rows: &[R], may_be_stale: bool) -> Result<()> {
         let mut days = BTreeMap::<_, Vec<_>>::new();
         rows.iter().for_each(|row| days.entry(row.time().div_euclid(DAY)).or_default().push(row));
         let puts: Vec<_> = (days.into_iter())
             .map(|(day, rows)| async move {
-                self.put(&self.path(day, &span.to_string()), encode(&rows)?).await
+                let path = self.path(day, &span.to_string());
+                if may_be_stale && self.rows_in(&path).await? >= rows.len() {
+                    return Ok(());
+                }
+                self.put(&path, encode(&rows)?).await
             })
             .collect();
         futures::stream::iter(puts).buffer_unordered(AT_ONCE).try_collect().await
+    }
+
+    async fn rows_in(&self, path: &Path) -> Result<usize> {
+        let bytes = match self.store.get(path).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(0),
+            file => file?.bytes().await?,
+        };
+        Ok(ParquetMetaDataReader::new().parse_and_finish(&bytes)?.file_metadata().num_rows()
+            as usize)
     }
 
     fn path(&self, day: i64, stem: &str) -> Path {
@@ -68,21 +92,15 @@ impl Folder {
 
     /// Durable when it returns.
     pub async fn put(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
-        let name = &self.location.name;
-        let failed =
-            |error: &dyn std::error::Error| exec_datafusion_err!("cannot write to {name}: {error}");
-        if self.location.url.scheme() != "file" {
-            return self
-                .store
-                .put(path, bytes.into())
-                .await
-                .map(drop)
-                .map_err(|error| failed(&error));
+        if self.location.url.scheme() == "file" {
+            // object_store does not sync local files.
+            let file = object_store::local::LocalFileSystem::new().path_to_filesystem(path)?;
+            return blocking(file, move |file| write_durably(file, &bytes)).await;
         }
-        // object_store does not sync local files.
-        let file = object_store::local::LocalFileSystem::new().path_to_filesystem(path)?;
-        let written = SpawnedTask::spawn_blocking(move || write_durably(&file, &bytes));
-        written.join_unwind().await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))
+        let written = self.store.put(path, bytes.into()).await;
+        written.map(drop).map_err(|error| {
+            exec_datafusion_err!("cannot write to {}: {error}", self.location.name)
+        })
     }
 
     /// The files that a collector or a compaction wrote.
@@ -93,8 +111,6 @@ impl Folder {
         files.map_err(DataFusionError::from).try_collect().await
     }
 }
-
-const DAY: i64 = 86_400_000;
 
 pub fn parquet_writer(schema: SchemaRef) -> Result<ArrowWriter<Vec<u8>>> {
     let properties =
@@ -107,6 +123,19 @@ fn encode<R: Row>(rows: &[&R]) -> Result<Vec<u8>> {
     let mut writer = parquet_writer(batch.schema())?;
     writer.write(&batch)?;
     Ok(writer.into_inner()?)
+}
+
+/// Works on a file, off the threads that serve requests.
+pub async fn blocking<T: Send + 'static>(
+    file: std::path::PathBuf,
+    work: impl FnOnce(&std::path::Path) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let work =
+        move || work(&file).map_err(|error| exec_datafusion_err!("{}: {error}", file.display()));
+    SpawnedTask::spawn_blocking(work)
+        .join_unwind()
+        .await
+        .map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
 }
 
 fn write_durably(path: &std::path::Path, bytes: &[u8]) -> io::Result<()> {

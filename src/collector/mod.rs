@@ -49,6 +49,9 @@ pub async fn collect(options: CollectOptions, stop: impl Future<Output = ()>) ->
     match (&options.spool, &options.kafka.kafka) {
         (Some(folder), None) => {
             let destination = Destination::open(&options.destination)?;
+            if destination.contains(&folder::Folder::open(&folder.display().to_string())?) {
+                return plan_err!("the spool must lie outside the table and its rejects");
+            }
             let (spool, lander) = Spool::open(folder, options.spool_limit, metrics.clone())?;
             destination.prepare_soon().await;
             let serving = intake(Buffer::Spool(spool)).serve(listener, stop).shared();

@@ -4,37 +4,41 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::prelude::SessionContext;
 use tokio::sync::watch;
 
 use super::entry::Event;
+use crate::lake::{open_path, open_with_columns};
 
 const COLUMNS: [&str; 4] = ["page", "element", "event_id", "event_name"];
 
 /// By page, then by element, which is empty for a view.
 type Map = HashMap<String, HashMap<String, [Option<String>; 2]>>;
 
-pub struct Names(watch::Receiver<Map>);
+pub struct Names {
+    map: watch::Receiver<Map>,
+    _follower: Option<SpawnedTask<()>>,
+}
 
 impl Names {
     /// Follows the file. A change that cannot be read leaves the names as they were.
     pub async fn watch(file: Option<&Path>) -> Result<Self> {
-        let (sender, receiver) = watch::channel(Map::new());
+        let ((sender, map), mut _follower) = (watch::channel(Map::new()), None);
         if let Some(file) = file {
             let loaded = version(file);
             sender.send_replace(load(file).await?);
-            tokio::spawn(follow(file.into(), loaded, sender));
+            _follower = Some(SpawnedTask::spawn(follow(file.into(), loaded, sender)));
         }
-        Ok(Self(receiver))
+        Ok(Self { map, _follower })
     }
 
     /// A name that the client gave stands.
     pub fn apply(&self, event: &mut Event) {
-        let (map, element) = (self.0.borrow(), event.element.as_deref().unwrap_or_default());
+        let (map, element) = (self.map.borrow(), event.element.as_deref().unwrap_or_default());
         if let Some([id, name]) = map.get(&event.page).and_then(|page| page.get(element)) {
             event.event_id.clone_from(id);
             event.event_name = event.event_name.take().or_else(|| name.clone());
@@ -50,7 +54,7 @@ fn version(file: &Path) -> Version {
 }
 
 async fn follow(file: PathBuf, mut loaded: Version, sender: watch::Sender<Map>) {
-    while !sender.is_closed() {
+    loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let current = version(&file);
         if std::mem::replace(&mut loaded, current) != current {
@@ -66,31 +70,39 @@ async fn follow(file: PathBuf, mut loaded: Version, sender: watch::Sender<Map>) 
 }
 
 /// Through the lake's reader, which knows files as spreadsheets save them.
-async fn load(file: &Path) -> Result<Map> {
-    let (context, name) = (SessionContext::new(), file.display().to_string());
-    let rows = context.read_table(crate::lake::open_path(&context.state(), &name).await?)?;
-    let position = |column: &str| {
-        let mut fields = rows.schema().fields().iter();
-        fields.position(|field| field.name().eq_ignore_ascii_case(column)).ok_or_else(|| {
-            plan_datafusion_err!("{name} needs a header with {}", COLUMNS.join(", "))
-        })
+async fn read(file: &str) -> Result<Vec<RecordBatch>> {
+    let context = SessionContext::new();
+    let found = open_path(&context.state(), file).await?.schema();
+    let is_found = |column: &&str| {
+        found.fields().iter().any(|field| field.name().eq_ignore_ascii_case(column))
     };
-    let positions = COLUMNS.into_iter().map(position).collect::<Result<Vec<_>>>()?;
-    let mut map = Map::new();
-    for batch in rows.collect().await? {
-        let columns =
-            positions.iter().map(|&position| cast(batch.column(position), &DataType::Utf8));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
-        let mut cells =
-            Vec::from_iter(columns.iter().map(|column| column.as_string::<i32>().iter()));
-        for _ in 0..batch.num_rows() {
-            let [page, element, id, event_name] =
-                std::array::from_fn(|column| Some(cells[column].next()??.trim().to_owned()));
-            let (page, element) = (page.unwrap_or_default(), element.unwrap_or_default());
-            let (elements, names) = (map.entry(page.clone()).or_default(), [id, event_name]);
-            if *elements.entry(element.clone()).or_insert_with(|| names.clone()) != names {
-                return plan_err!("{name} names the page '{page}', element '{element}' twice");
-            }
+    if !COLUMNS.iter().all(is_found) {
+        return plan_err!("{file} needs a header with {}", COLUMNS.join(", "));
+    }
+    // Declared, so that the id 1.10 stays text.
+    let columns = Schema::new(COLUMNS.map(|name| Field::new(name, DataType::Utf8, true)).to_vec());
+    context.read_table(open_with_columns(&context.state(), file, columns).await?)?.collect().await
+}
+
+async fn load(file: &Path) -> Result<Map> {
+    let (mut map, name) = (Map::new(), file.display().to_string());
+    // The reader's advice is for tables.
+    let batches =
+        read(&name).await.map_err(|error| match error.message().contains("format.encoding") {
+            true => plan_datafusion_err!("{name} must be saved as UTF-8"),
+            false => error,
+        })?;
+    for (batch, row) in
+        batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)))
+    {
+        let [page, element, names @ ..] = [0, 1, 2, 3].map(|column| {
+            let cells = batch.column(column).as_string::<i32>();
+            cells.is_valid(row).then(|| cells.value(row).trim().to_owned())
+        });
+        let (page, element) = (page.unwrap_or_default(), element.unwrap_or_default());
+        let known = map.entry(page.clone()).or_default().entry(element.clone());
+        if *known.or_insert_with(|| names.clone()) != names {
+            return plan_err!("{name} names the page '{page}', element '{element}' twice");
         }
     }
     Ok(map)

@@ -6,7 +6,7 @@
   /** @typedef {{ kind: Kind, event: Record<string, unknown>, beaconAt?: number }} Item */
 
   const script = document.currentScript;
-  if (!(script instanceof HTMLScriptElement) || "behavior" in window) return;
+  if (!(script instanceof HTMLScriptElement) || Object.keys(window).includes("behavior")) return;
   const { key, params = "utm_source utm_medium utm_campaign utm_term utm_content" } = script.dataset;
 
   const QUEUE_ITEMS = 500;
@@ -15,9 +15,17 @@
   // A beacon gets no reply, so it is sent again; but not after the collector may have forgotten its id.
   const RESEND_MS = 600000;
   const SECRET_TYPE = /^(password|hidden|file)$/;
-  const SECRET_NAME =
-    /pass(?!enger)|pwd|secret|token|otp|one.?time|code|captcha|verif|[2m]fa|card|\bcc|cvv|cvc|csc|iban|ssn|\bpin\b|密码|密碼|验证|驗證|卡号|卡號/i;
-  const CARD_NUMBER = /\d(?:[ -]?\d){12,}/;
+  const SECRET_NAME = new RegExp(
+    [
+      "pass(?!enger)|\\bps?wd?\\b|secret|token|\\bkey\\b|senha|contrase|kennwort|пароль|비밀|パスワード",
+      "otp|one.?time|code|c[oó]digo|captcha|verif|\\bm?fa\\b|\\bsms|\\bpin\\b|码|碼|验证|驗證|コード|인증",
+      "card|\\bcc|cv[vc]|csc|\\bexp(ir|\\b)|mm ?/ ?yy|iban|ssn|卡号|卡號|カード",
+    ].join("|"),
+    "i",
+  );
+  const CARD_NUMBER = /(?<![+\d])\d(?:[ -]?\d){12,}/;
+  // A code, or one box of a code or a card, under whatever name.
+  const FEW_DIGITS = /^\s*\d[\d -]{2,7}\d\s*$/;
 
   /** Storage may be blocked or full; then nothing outlives the page.
    * @template T
@@ -102,8 +110,11 @@
   };
 
   // A route after `#/` is a page; any other fragment, and every query, may hold a secret.
-  const route = () => /^#!?\/[^?&=]*(?=\?|$)/.exec(location.hash)?.[0] ?? "";
-  const page = () => location.hostname + location.pathname + route();
+  const route = () => /^#!?\/[^?&=]*/.exec(location.hash)?.[0] ?? "";
+  const page = () => {
+    const path = (location.pathname + route()).replace(/;[^/#]*/g, "");
+    return location.hostname + (attempt(() => decodeURI(path)) ?? path);
+  };
   const allowedParams = () => {
     const given = new URLSearchParams(`${location.search}&${location.hash.split("?")[1] ?? ""}`);
     const allowed = Array.from(given).filter(([name]) => params.split(/[\s,]+/).includes(name));
@@ -115,9 +126,9 @@
    * @param {Attrs} attrs */
   const track = (kind, element, attrs) => {
     const event = { id: randomId(), uuid, event_time: Date.now(), page: page(), element };
-    queue = [...queue, { kind, event: { ...event, attrs: { ...allowedParams(), ...attrs } } }].slice(
-      -QUEUE_ITEMS,
-    );
+    // A copy, so that what cannot be sent fails here and does not block the queue.
+    const copy = JSON.parse(JSON.stringify({ ...event, attrs: { ...allowedParams(), ...attrs } }));
+    queue = [...queue, { kind, event: copy }].slice(-QUEUE_ITEMS);
     save();
     schedule();
   };
@@ -128,31 +139,66 @@
     viewed = page();
   };
 
-  // A "show password" button turns the field into plain text.
-  const werePasswords = new WeakSet();
-  const notePasswords = (/** @type {MutationRecord[]} */ changes) => {
-    for (const { target, oldValue } of changes)
-      if (/^password$/i.test(oldValue ?? "")) werePasswords.add(target);
+  // A "show password" button turns the field into plain text, or swaps it for another. So the fields,
+  // names and values of passwords are noted before any click has its effect.
+  /** @type {Set<unknown>} */
+  const passwords = new Set();
+  const notePasswords = () => {
+    for (const field of document.querySelectorAll("input")) {
+      if (field.type !== "password") continue;
+      for (const mark of [field, field.name, field.value]) if (mark) passwords.add(mark);
+    }
   };
-  const observer = new MutationObserver(notePasswords);
-  observer.observe(document, { subtree: true, attributeFilter: ["type"], attributeOldValue: true });
+  for (const type of ["pointerdown", "keydown", "input"]) addEventListener(type, notePasswords, true);
+
+  /** @param {Element} element */
+  const isShown = (element) => {
+    const style = getComputedStyle(element);
+    const isMasked = !["", "none"].includes(style.getPropertyValue("-webkit-text-security"));
+    return element.getClientRects().length > 0 && style.visibility === "visible" && !isMasked;
+  };
 
   /** @param {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} field */
   const isSecret = (field) => {
-    const hints = ["name", "id", "autocomplete", "placeholder", "aria-label"].map((name) =>
+    // A styled box or radio button is often invisible, and holds nothing that the visitor typed.
+    if (["checkbox", "radio"].includes(field.type)) return false;
+    const hints = ["name", "id", "autocomplete", "placeholder", "title", "aria-label"].map((name) =>
       field.getAttribute(name),
     );
-    const labels = Array.from(field.labels ?? [], (label) => label.textContent);
-    const words = [...hints, ...labels].join(" ").replace(/_|(?<=[a-z])(?=[A-Z])/g, " ");
-    const isHidden =
-      field.hidden || (!field.getClientRects().length && !/checkbox|radio|select/.test(field.type));
-    return SECRET_TYPE.test(field.type) || werePasswords.has(field) || isHidden || SECRET_NAME.test(words);
+    const labels = [
+      ...(field.labels ?? []),
+      ...(field.getAttribute("aria-labelledby")?.split(" ") ?? []).map((id) => document.getElementById(id)),
+      field.closest("label"),
+      field.closest("fieldset")?.querySelector("legend"),
+    ];
+    const words = [...hints, ...labels.map((label) => label?.textContent)]
+      .join(" ")
+      .replace(/[_\d]|(?<=[a-z])(?=[A-Z])/g, " ");
+    const isCodeLike =
+      field.matches("[maxlength='1']") || (/^(text|tel)$/.test(field.type) && FEW_DIGITS.test(field.value));
+    const wasPassword = [field, field.name, field.value].some((mark) => passwords.has(mark));
+    return (
+      SECRET_TYPE.test(field.type) || wasPassword || isCodeLike || !isShown(field) || SECRET_NAME.test(words)
+    );
+  };
+
+  /** @param {Element} element */
+  const valuesOf = (element) => {
+    if (element instanceof HTMLSelectElement) {
+      return isSecret(element) ? [] : Array.from(element.selectedOptions, (option) => option.value);
+    }
+    if (element instanceof HTMLInputElement || element instanceof HTMLTextAreaElement) {
+      const isOff = element.matches("[type=checkbox]:not(:checked), [type=radio]:not(:checked)");
+      return isOff || isSecret(element) ? [] : [element.value];
+    }
+    const text = element instanceof HTMLElement && isShown(element) ? element.innerText.trim() : "";
+    return text && !passwords.has(text) && !SECRET_NAME.test(element.id) ? [text] : [];
   };
 
   /** The values of the elements that name `action` in their `user_action_relation`.
    * @param {string} action */
   const related = (action) => {
-    notePasswords(observer.takeRecords());
+    notePasswords();
     /** @type {Record<string, string>} */
     const values = Object.create(null);
     for (const element of document.querySelectorAll("[user_action_relation]")) {
@@ -163,27 +209,26 @@
           .includes(action)
       )
         continue;
-      const isField =
-        element instanceof HTMLInputElement ||
-        element instanceof HTMLSelectElement ||
-        element instanceof HTMLTextAreaElement;
       const name = element.getAttribute("name") || element.id;
-      const isOff = element.matches("[type=checkbox]:not(:checked), [type=radio]:not(:checked)");
-      const isShown = element instanceof HTMLElement && element.getClientRects().length > 0;
-      if (!name || isOff || (isField ? isSecret(element) : !isShown || SECRET_NAME.test(name))) continue;
-      const value = isField ? element.value : /** @type {HTMLElement} */ (element).innerText.trim();
-      if (!CARD_NUMBER.test(value))
-        values[name] = shorten(name in values ? `${values[name]},${value}` : value);
+      for (const value of name ? valuesOf(element) : []) {
+        if (!CARD_NUMBER.test(value))
+          values[name] = shorten(name in values ? `${values[name]},${value}` : value);
+      }
     }
     return values;
   };
 
+  /** A label passes its click on to its field at once.
+   * @type {{ field?: Element | null, action?: string }} */
+  let passedOn = {};
   const click = (/** @type {Event} */ event) => {
-    const actions = event
-      .composedPath()
-      .map((node) => node instanceof Element && node.getAttribute("user_action_id"));
-    const action = actions.find(Boolean);
-    if (action) track("click", action, related(action));
+    notePasswords();
+    const path = event.composedPath().filter((node) => node instanceof Element);
+    const action = path.map((element) => element.getAttribute("user_action_id")).find(Boolean);
+    if (!action || (passedOn.field === path[0] && passedOn.action === action)) return;
+    passedOn = { field: path.find((element) => element instanceof HTMLLabelElement)?.control, action };
+    setTimeout(() => (passedOn = {}));
+    track("click", action, related(action));
   };
 
   // In the capture phase, so that a handler that stops the event or leaves the page hides nothing.

@@ -38,7 +38,16 @@ impl TableProviderFactory for Factory {
 
 /// The table that `FROM 'path'` stands for.
 pub async fn open_path(session: &dyn Session, path: &str) -> Result<Arc<dyn TableProvider>> {
-    let table = CreateExternalTable::builder("path", path, "", Arc::new(DFSchema::empty()));
+    open_with_columns(session, path, Schema::empty()).await
+}
+
+pub async fn open_with_columns(
+    session: &dyn Session,
+    path: &str,
+    columns: Schema,
+) -> Result<Arc<dyn TableProvider>> {
+    let table =
+        CreateExternalTable::builder("path", path, "", Arc::new(DFSchema::try_from(columns)?));
     create(session, &table.build(), None).await
 }
 

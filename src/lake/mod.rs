@@ -23,6 +23,8 @@ use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
+#[cfg(feature = "collector")]
+pub use factory::open_with_columns;
 pub use factory::{AUTO_CREATE, open_path};
 pub use format::copy_format;
 pub use partition::refuse_null;

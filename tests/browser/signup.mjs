@@ -9,8 +9,11 @@ import { chromium } from "playwright-core";
 
 const collector = `127.0.0.1:${process.argv[2]}`;
 const site = createServer((request, response) => {
-  const name = request.url?.includes("register") ? "register" : "poster";
-  const html = readFileSync(new URL(`../../examples/signup/${name}.html`, import.meta.url), "utf8");
+  const example = `../../examples/signup/${request.url?.includes("register") ? "register" : "poster"}.html`;
+  const html = readFileSync(
+    new URL(request.url?.includes("awkward") ? "awkward.html" : example, import.meta.url),
+    "utf8",
+  );
   response.setHeader("Content-Type", "text/html").end(html.replace("127.0.0.1:8080", collector));
 });
 await once(site.listen(0, "127.0.0.1"), "listening");
@@ -59,5 +62,11 @@ await visit(2, "stays");
 await visit(3, "leaves");
 await visit(4, "stays");
 await visit(4, "meets an outage");
+const page = await browser.newPage();
+await page.goto(`http://127.0.0.1:${port}/awkward/注册;jsessionid=SECRET`);
+await page.fill("[type=password]", "SECRET-typed");
+for (const text of ["Show", "I agree"]) await page.click(`text=${text}`);
+await page.waitForFunction("sessionStorage.behavior_queue === '[]'");
+
 await browser.close();
 site.close();

@@ -21,13 +21,20 @@ const AHEAD: i64 = 86_400_000;
 /// An entry for each event in the body, or one reject if it is not JSON.
 pub fn entries(body: &[u8], receipt: &Receipt) -> Vec<Entry> {
     let reject = |reason, body| Entry::reject(reason, body, receipt.clone());
-    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let events = match json.trim_ascii_start() {
-        [b'[', ..] => serde_json::from_slice::<Vec<&RawValue>>(json),
-        _ => serde_json::from_slice(json).map(|one| vec![one]),
+    // A bad byte costs only the event that has it.
+    let text = String::from_utf8_lossy(body);
+    let (json, has_bad_bytes) =
+        (text.trim_start_matches('\u{feff}').trim_start(), matches!(text, Cow::Owned(_)));
+    let events = match json.starts_with('[') {
+        true => serde_json::from_str::<Vec<&RawValue>>(json),
+        false => serde_json::from_str(json).map(|one| vec![one]),
     };
     let entry = |json: &RawValue| {
-        event(json.get(), receipt).map_or_else(
+        let event = match has_bad_bytes && json.get().contains(char::REPLACEMENT_CHARACTER) {
+            true => Err("an event must be UTF-8".into()),
+            false => event(json.get(), receipt),
+        };
+        event.map_or_else(
             |reason| Entry::reject(reason, json.get().as_bytes(), receipt.clone()),
             Entry::Event,
         )
@@ -126,9 +133,11 @@ impl<'a> Fields<'a> {
 
 /// The text is kept as it came, so that no number loses a digit.
 fn object(name: &str, json: Box<RawValue>) -> Result<Box<RawValue>, String> {
+    let expected = format_args!("{name} must be a JSON object of at most {DEPTH} levels");
     match serde_json::from_str(json.get()) {
         Ok(value @ Value::Object(_)) if depth(&value) <= DEPTH => Ok(json),
-        _ => Err(format!("{name} must be a JSON object of at most {DEPTH} levels")),
+        Ok(_) => Err(expected.to_string()),
+        Err(error) => Err(format!("{expected}: {error}")),
     }
 }
 

@@ -14,15 +14,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 
 use datafusion::common::{Result, exec_datafusion_err};
+use futures::TryFutureExt;
 use futures::future::Shared;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 
 use super::destination::{Destination, Flush, persist};
-use super::entry::Entry;
-use super::folder::create_folder;
+use super::entry::{Entry, Event};
+use super::folder::{blocking, create_folder};
 use super::metrics::Metrics;
-use crate::lake::span::Span;
+use segment::Ended;
 use writer::{Append, Writer};
 
 /// To drop it ends the last segment.
@@ -35,7 +36,7 @@ pub struct Spool {
 /// Takes segments from the spool to the destination, in order.
 pub struct Lander {
     folder: PathBuf,
-    segments: UnboundedReceiver<Span>,
+    segments: UnboundedReceiver<Ended>,
     metrics: Arc<Metrics>,
     _lock: File,
 }
@@ -58,10 +59,10 @@ impl Spool {
             let path = segment::path(folder, span);
             // A retry of its last, unsynced lines is about to be acknowledged.
             File::open(&path)?.sync_all()?;
-            let (entries, bytes) = segment::read(&path)?;
-            entries.iter().filter_map(Entry::key).for_each(|key| _ = ids.insert(key));
+            let bytes = path.metadata()?.len() as usize;
+            segment::read(&path)?.iter().filter_map(Entry::key).for_each(|key| _ = ids.insert(key));
             metrics.spool_bytes.fetch_add(bytes, Relaxed);
-            let _ = ended.send(span);
+            let _ = ended.send(Ended { span, bytes, is_recovered: true });
         }
         let (appends, queue) = mpsc::channel();
         let writer = Writer::new(folder.into(), ids, ended, metrics.clone());
@@ -88,55 +89,52 @@ impl Spool {
 }
 
 impl Lander {
-    /// Ends when the spool is dropped and empty, or at the first failure after `stop`.
+    /// Ends when the spool is dropped and empty, or when it cannot land after `stop`.
     pub async fn run(
         mut self,
         destination: Destination,
         stop: Shared<impl Future<Output = ()>>,
     ) -> Result<()> {
-        let destination = Arc::new(destination);
-        while let Some(span) = self.segments.recv().await {
-            let attempt = || async {
-                let (folder, metrics) = (self.folder.clone(), self.metrics.clone());
-                let (destination, runtime) =
-                    (destination.clone(), tokio::runtime::Handle::current());
-                // Off the threads that serve requests, since it parses and compresses.
-                let landing = move || runtime.block_on(land(&folder, span, &destination, &metrics));
-                let landed = tokio::task::spawn_blocking(landing).await;
-                landed.map_err(|error| exec_datafusion_err!("{error}")).flatten().inspect_err(
-                    |_| {
-                        self.metrics.landing_failures.fetch_add(1, Relaxed);
-                    },
-                )
-            };
-            persist(&stop, attempt).await.map_err(|error| {
-                let (folder, error) = (self.folder.display(), error.message());
-                exec_datafusion_err!("events remain in {folder} for the next start: {error}")
-            })?;
+        while let Some(segment) = self.segments.recv().await {
+            let count = |_: &_| _ = self.metrics.landing_failures.fetch_add(1, Relaxed);
+            persist(&stop, || self.land(segment, &destination).inspect_err(count)).await.map_err(
+                |error| {
+                    let (folder, error) = (self.folder.display(), error.message());
+                    exec_datafusion_err!("events remain in {folder} for the next start: {error}")
+                },
+            )?;
+            self.metrics.spool_bytes.fetch_sub(segment.bytes, Relaxed);
         }
         Ok(())
     }
-}
 
-async fn land(
-    folder: &Path,
-    span: Span,
-    destination: &Destination,
-    metrics: &Metrics,
-) -> Result<()> {
-    let path = segment::path(folder, span);
-    let (entries, bytes) = segment::read(&path)?;
-    let flush = Flush::new(span, entries);
-    destination.land(&flush).await?;
-    // Only deleting segments can free a full disk, so this failure must not prevent that.
-    let remember = || journal::append(folder, flush.events.iter().filter_map(|event| event.key()));
-    let remembered = remember();
-    fs::remove_file(path)?;
-    if let Err(error) = remembered.or_else(|_| remember()) {
-        log::warn!("a restart will forget the ids of {} events: {error}", flush.events.len());
+    async fn land(
+        &self,
+        Ended { span, is_recovered, .. }: Ended,
+        destination: &Destination,
+    ) -> Result<()> {
+        let path = segment::path(&self.folder, span);
+        if !path.try_exists()? {
+            log::error!("{} was deleted before its events had landed", path.display());
+            return Ok(());
+        }
+        let mut flush =
+            blocking(path.clone(), move |path| Ok(Flush::new(span, segment::read(path)?))).await?;
+        flush.is_recovered = is_recovered;
+        destination.land(&flush).await?;
+        let (folder, events) = (self.folder.clone(), flush.events.len());
+        let retire = move |path: &Path| {
+            let remember = || journal::append(&folder, flush.events.iter().filter_map(Event::key));
+            let remembered = remember();
+            // Only this can free a full disk, so it must not wait for the journal.
+            fs::remove_file(path)?;
+            if let Err(error) = remembered.or_else(|_| remember()) {
+                log::warn!("a restart will forget the ids of {events} events: {error}");
+            }
+            Ok(())
+        };
+        blocking(path, retire).await?;
+        self.metrics.landed.fetch_add(events, Relaxed);
+        Ok(())
     }
-    metrics.landed.fetch_add(flush.events.len(), Relaxed);
-    let _ =
-        metrics.spool_bytes.fetch_update(Relaxed, Relaxed, |held| Some(held.saturating_sub(bytes)));
-    Ok(())
 }

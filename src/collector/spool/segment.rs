@@ -14,6 +14,14 @@ use crate::lake::span::Span;
 
 const EXTENSION: &str = "spool";
 
+/// A segment that waits to land.
+#[derive(Clone, Copy)]
+pub struct Ended {
+    pub span: Span,
+    pub bytes: usize,
+    pub is_recovered: bool,
+}
+
 pub fn path(folder: &Path, span: Span) -> PathBuf {
     folder.join(format!("{span}.{EXTENSION}"))
 }
@@ -47,15 +55,15 @@ fn parse_line(line: &[u8]) -> Option<Entry> {
     (sum == crc32fast::hash(json)).then(|| serde_json::from_slice(json).ok())?
 }
 
-/// The entries and the file's size. A torn or damaged line becomes a reject, and costs no other line.
-pub fn read(path: &Path) -> io::Result<(Vec<Entry>, usize)> {
+/// A torn or damaged line becomes a reject, and costs no other line.
+pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
     let (bytes, modified) = (fs::read(path)?, DateTime::<Utc>::from(path.metadata()?.modified()?));
     let entry = |line| {
         parse_line(line)
             .unwrap_or_else(|| Entry::unreadable("the spool", line, modified.timestamp_millis()))
     };
     let lines = bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-    Ok((lines.map(entry).collect(), bytes.len()))
+    Ok(lines.map(entry).collect())
 }
 
 /// Appends and syncs, or leaves the file as it was.

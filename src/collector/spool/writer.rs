@@ -11,7 +11,7 @@ use std::time::Instant;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
-use super::segment;
+use super::segment::{self, Ended};
 use crate::collector::destination::{FLUSH_AFTER, FLUSH_BYTES, first_span};
 use crate::collector::folder::sync_folder;
 use crate::collector::ids::RecentIds;
@@ -36,7 +36,7 @@ pub struct Writer {
     ids: RecentIds,
     next: Span,
     open: Option<Segment>,
-    ended: UnboundedSender<Span>,
+    ended: UnboundedSender<Ended>,
     metrics: Arc<Metrics>,
 }
 
@@ -44,7 +44,7 @@ impl Writer {
     pub fn new(
         folder: PathBuf,
         ids: RecentIds,
-        ended: UnboundedSender<Span>,
+        ended: UnboundedSender<Ended>,
         metrics: Arc<Metrics>,
     ) -> Self {
         Self { folder, ids, next: first_span(), open: None, ended, metrics }
@@ -117,7 +117,8 @@ impl Writer {
 
     fn end_segment(&mut self) {
         if let Some(open) = self.open.take() {
-            let _ = self.ended.send(open.span);
+            let _ =
+                self.ended.send(Ended { span: open.span, bytes: open.bytes, is_recovered: false });
         }
     }
 }

@@ -13,11 +13,15 @@ fn the_sign_up_example_gives_its_funnel() {
     collector.stop();
 
     let funnel = std::fs::read_to_string(format!("{example}/funnel.sql")).unwrap();
-    assert_eq!(query(&folder, &funnel), "1,2; 2,1; 3,1; 4,2");
+    assert_eq!(query(&folder, &funnel), "0,1; 1,2; 2,1; 3,1; 4,2");
+    assert_eq!(
+        query(&folder, "SELECT page, attrs FROM 'events/' WHERE element = 'agree'"),
+        r#"127.0.0.1/awkward/注册,"{""phone"":""+86 138 0013 8000"",""size"":""s,m""}""#
+    );
     assert_eq!(
         query(
             &folder,
-            "SELECT page, attrs, count(*) FROM 'events/' WHERE element IS NULL OR element = 'submit' GROUP BY 1, 2 ORDER BY 1, 2"
+            "SELECT page, attrs, count(*) FROM 'events/' WHERE page NOT LIKE '%awkward%' AND coalesce(element, 'submit') = 'submit' GROUP BY 1, 2 ORDER BY 1, 2"
         ),
         r#"127.0.0.1/poster.html,"{""utm_source"":""mail""}",6; 127.0.0.1/register.html,"{""city"":""杭州"",""plan"":""plus""}",2; 127.0.0.1/register.html,{},4; 127.0.0.1/register.html#/welcome,{},2"#
     );

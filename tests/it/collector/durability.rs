@@ -1,6 +1,5 @@
 //! Nothing that was acknowledged is lost, and nothing lands twice.
 
-use std::io::Write;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::{fs, thread};
 
@@ -62,11 +61,11 @@ fn a_torn_segment_lands_once_however_often_it_is_recovered() {
     fs::remove_file(folder.path().join("events")).unwrap();
     let segment = segments(&folder).remove(0);
     let lines = fs::read(&segment).unwrap();
-    for _ in 0..2 {
-        fs::File::create(&segment)
-            .unwrap()
-            .write_all(&[&lines[..], &lines[..40]].concat())
-            .unwrap();
+    // The last time from a backup that has only the first line.
+    for whole in
+        [lines.len(), lines.len(), 1 + lines.iter().position(|&byte| byte == b'\n').unwrap()]
+    {
+        fs::write(&segment, [&lines[..whole], &lines[..40]].concat()).unwrap();
         let collector = Collector::local(&folder, &[]);
         assert_eq!(collector.send(0..5), 0);
         collector.stop();
@@ -76,6 +75,27 @@ fn a_torn_segment_lands_once_however_often_it_is_recovered() {
             "unreadable in the spool"
         );
     }
+}
+
+#[test]
+fn a_silent_store_does_not_keep_it_from_stopping() {
+    let (folder, silent) =
+        (tempfile::tempdir().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let endpoint = format!("http://{}", silent.local_addr().unwrap());
+    let keys = [
+        ("AWS_ENDPOINT", &*endpoint),
+        ("AWS_ALLOW_HTTP", "true"),
+        ("AWS_ACCESS_KEY_ID", "a"),
+        ("AWS_SECRET_ACCESS_KEY", "b"),
+    ];
+    let mut collector = Collector::start(
+        shell().current_dir(&folder).envs(keys),
+        &["--table", "s3://lake/events", "--spool", "spool"],
+    );
+    assert_eq!(collector.send(0..5), 5);
+    assert!(!terminate(&mut collector.process));
+    Collector::local(&folder, &[]).stop();
+    assert_eq!(query(&folder, COUNTS), "5,5");
 }
 
 #[test]

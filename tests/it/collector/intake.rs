@@ -13,7 +13,7 @@ fn events_land_with_what_the_server_adds() {
     let names = folder.path().join("names.csv");
     fs::write(
         &names,
-        "\u{feff}Page;Element;Event_ID;Event_Name\r\nhome;buy;007;购买\r\nhome;;1;arrive\r\n",
+        "\u{feff}Page;Element;Event_ID;Event_Name\r\nhome;buy;1.10;购买\r\nhome;;1;arrive\r\n",
     )
     .unwrap();
     let collector =
@@ -37,7 +37,7 @@ fn events_land_with_what_the_server_adds() {
             &folder,
             "SELECT dt, event_time, event_id, event_name, client_type, event_type, ip, user_agent, attrs, extra FROM 'events/' WHERE uuid = 'a'"
         ),
-        r#"2024-05-01,2024-05-01T17:00:00.500Z,007,购买,ios,click,203.0.113.0,app/1,"{""n"": 12345678901234567890123}","{""os"":17}""#
+        r#"2024-05-01,2024-05-01T17:00:00.500Z,1.10,购买,ios,click,203.0.113.0,app/1,"{""n"": 12345678901234567890123}","{""os"":17}""#
     );
     assert_eq!(
         query(
@@ -97,12 +97,18 @@ fn a_bad_event_is_kept_apart_with_its_reason() {
     let (status, reply) = collector.ask("POST /v1/web/view", "{oops");
     assert!(status == 400 && reply.contains("not JSON"), "{reply}");
     assert_eq!(collector.ask("POST /v1/web/view", &" ".repeat(512_001)).0, 413);
+    let (mut client, mut reply) =
+        (TcpStream::connect(("127.0.0.1", collector.port)).unwrap(), String::new());
+    let body = [b"[\"caf\xe9\",", with(r#""id":1"#).as_bytes(), b"]"].concat();
+    write!(client, "POST /v1/web/view HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+    client.write_all(&body).and_then(|()| client.read_to_string(&mut reply)).unwrap();
+    assert!(reply.contains(r#"must be UTF-8"},{"status":"duplicate"}"#), "{reply}");
     assert_eq!(collector.ask("POST /v1/tv/view", "[]").0, 404);
     collector.stop();
     assert_eq!(query(&folder, COUNTS), "1,1");
     assert_eq!(
         query(&folder, "SELECT count(*), max(body) FROM 'events_rejects/'"),
-        format!("{},{{oops", bad.len() + 1)
+        format!("{},{{oops", bad.len() + 2)
     );
 }
 
@@ -164,6 +170,7 @@ fn wrong_settings_stop_it_at_the_start() {
     for (flags, words) in [
         ("--table t --spool spool", "another collector is using it"),
         ("--table t --spool s --rejects t/bad", "outside the table"),
+        ("--table t --spool t/s", "the spool must lie outside"),
         ("--table t --spool s --names names.csv", "needs a header with page, element"),
         ("--table t --spool s --elasticsearch host:9200", "must look like"),
     ] {
