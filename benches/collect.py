@@ -67,7 +67,7 @@ def measure(cli: str, folder: str, batch: int, connections: int, seconds: float)
         "-c",
         "SELECT count(DISTINCT id), count(*) FROM 'events/'",
     ]
-    counts = subprocess.check_output(query, cwd=folder, text=True).split()[1].split(",")
+    counts = subprocess.check_output(query, cwd=folder, text=True).splitlines()[1].split(",")
     print(f"| {batch} | {connections} | {accepted:,} | {rate:,.0f} | {peak_kilobytes // 1024} MB |")
     return counts == [str(accepted)] * 2
 

@@ -16,7 +16,7 @@ use crate::lake::span::Span;
 
 /// A flush ends after this time or with this many bytes of entries.
 pub const FLUSH_AFTER: Duration = Duration::from_secs(2);
-pub const FLUSH_BYTES: usize = 16 << 20;
+pub const FLUSH_BYTES: usize = 8 << 20;
 
 const LAST_PATIENCE: Duration = Duration::from_secs(20);
 

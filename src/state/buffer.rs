@@ -35,30 +35,77 @@ impl Record for i64 {
 pub struct EventBuffer<R> {
     full: Vec<Chunk<R>>,
     full_bytes: usize,
-    open: Chunk<R>,
+    /// For single rows, and for stretches.
+    open: [Chunk<R>; 2],
     len: usize,
     seen: Seen,
 }
 
 #[derive(Clone, Debug)]
 struct Chunk<R> {
+    /// The group of each record or, if there are `lengths`, of each stretch of records.
     groups: Vec<u32>,
+    lengths: Vec<usize>,
     records: Vec<R>,
 }
 
-impl<R> Chunk<R> {
+const ROWS: usize = 0;
+const STRETCHES: usize = 1;
+
+impl<R: Pod> Chunk<R> {
     fn with_capacity(capacity: usize) -> Self {
-        Self { groups: Vec::with_capacity(capacity), records: Vec::with_capacity(capacity) }
+        Self {
+            groups: Vec::with_capacity(capacity),
+            lengths: Vec::new(),
+            records: Vec::with_capacity(capacity),
+        }
     }
 
     fn heap_bytes(&self) -> usize {
-        self.groups.capacity() * size_of::<u32>() + self.records.capacity() * size_of::<R>()
+        self.groups.capacity() * size_of::<u32>()
+            + self.lengths.capacity() * size_of::<usize>()
+            + self.records.capacity() * size_of::<R>()
+    }
+
+    fn count(&self, counts: &mut [usize]) {
+        if self.lengths.is_empty() {
+            self.groups.iter().for_each(|&group| counts[group as usize] += 1);
+        }
+        self.groups
+            .iter()
+            .zip(&self.lengths)
+            .for_each(|(&group, length)| counts[group as usize] += length);
+    }
+
+    /// Moves the records to each group's `next` place. Finding all places first lets the cache misses
+    /// of either step overlap, and saves a third of the time.
+    fn place(self, next: &mut [usize], places: &mut Vec<usize>, grouped: &mut [R]) {
+        let mut claim = |group: u32, length| {
+            let next = &mut next[group as usize];
+            std::mem::replace(next, *next + length)
+        };
+        places.clear();
+        if self.lengths.is_empty() {
+            places.extend(self.groups.iter().map(|&group| claim(group, 1)));
+            return places
+                .iter()
+                .zip(self.records)
+                .for_each(|(&place, record)| grouped[place] = record);
+        }
+        places.extend(
+            self.groups.iter().zip(&self.lengths).map(|(&group, &length)| claim(group, length)),
+        );
+        let mut rest = &self.records[..];
+        for (&place, &length) in places.iter().zip(&self.lengths) {
+            grouped[place..][..length].copy_from_slice(&rest[..length]);
+            rest = &rest[length..];
+        }
     }
 }
 
 impl<R: Pod> Default for EventBuffer<R> {
     fn default() -> Self {
-        let open = Chunk::with_capacity(0);
+        let open = [ROWS, STRETCHES].map(|_| Chunk::with_capacity(0));
         Self { full: Vec::new(), full_bytes: 0, open, len: 0, seen: Seen::default() }
     }
 }
@@ -83,8 +130,8 @@ impl<R: Record> EventBuffer<R> {
         keep: impl Fn(usize, &R) -> bool,
     ) -> Result<()> {
         self.mark(groups, usable, total)?;
-        self.make_room(groups.len());
-        let (start, open) = (self.open.records.len(), &mut self.open);
+        let open = self.make_room(ROWS, groups.len());
+        let start = open.records.len();
         open.groups.extend(groups.iter().map(|&group| group as u32));
         open.records.extend(records);
         let (groups, records) = (&mut open.groups[start..], &mut open.records[start..]);
@@ -122,7 +169,7 @@ impl<R: Record> EventBuffer<R> {
     }
 
     pub fn records_mut(&mut self) -> impl Iterator<Item = &mut R> {
-        self.full.iter_mut().chain([&mut self.open]).flat_map(|chunk| &mut chunk.records)
+        self.full.iter_mut().chain(&mut self.open).flat_map(|chunk| &mut chunk.records)
     }
 
     /// Makes the groups of some rows known.
@@ -141,27 +188,43 @@ impl<R: Record> EventBuffer<R> {
 
     #[inline]
     pub fn extend(&mut self, group: usize, records: impl ExactSizeIterator<Item = R>) {
-        self.make_room(records.len());
-        self.len += records.len();
-        self.open.records.extend(records);
-        self.open.groups.resize(self.open.records.len(), group as u32);
+        let length = records.len();
+        if length > 0 {
+            let open = self.make_room(STRETCHES, length);
+            open.groups.push(group as u32);
+            open.lengths.push(length);
+            open.records.extend(records);
+            self.len += length;
+        }
     }
 
     #[inline]
-    fn make_room(&mut self, most: usize) {
-        if self.open.records.len() + most > CHUNK && !self.open.records.is_empty() {
-            let mut full = std::mem::replace(&mut self.open, Chunk::with_capacity(CHUNK.max(most)));
+    fn make_room(&mut self, kind: usize, most: usize) -> &mut Chunk<R> {
+        let open = &mut self.open[kind];
+        if open.records.len() + most > CHUNK && !open.records.is_empty() {
+            let mut full = std::mem::replace(open, Chunk::with_capacity(CHUNK.max(most)));
             full.groups.shrink_to_fit();
+            full.lengths.shrink_to_fit();
             full.records.shrink_to_fit();
             self.full_bytes += full.heap_bytes();
             self.full.push(full);
         }
+        open
     }
 
     /// Removes groups, and renumbers the ones that stay.
     pub fn take(&mut self, emit: EmitTo) -> Grouped<R> {
         let (count, nulls) = self.seen.take(emit);
-        Grouped { nulls, ..self.take_records(count) }
+        let mut all = self.take_records(count + self.groups());
+        if self.groups() > 0 {
+            for (group, records) in all.slices().skip(count).enumerate() {
+                self.extend(group, records.iter().copied());
+            }
+            all.offsets.truncate(count + 1);
+            all.records.truncate(all.offsets[count]);
+            all.records.shrink_to_fit();
+        }
+        Grouped { nulls, ..all }
     }
 
     /// Lets `shorten` reorder each group's records, and keeps as many as it says.
@@ -176,35 +239,26 @@ impl<R: Record> EventBuffer<R> {
     fn take_records(&mut self, count: usize) -> Grouped<R> {
         let emptied = Self { seen: std::mem::take(&mut self.seen), ..Self::default() };
         let Self { full: mut chunks, open, .. } = std::mem::replace(self, emptied);
-        chunks.push(open);
+        chunks.extend(open);
 
         // `offsets[group + 1]` is a group's length, then its start, and at last its end.
         let mut offsets = vec![0; count + 1];
-        chunks.iter().flat_map(|chunk| &chunk.groups).for_each(|&group| {
-            if let Some(length) = offsets.get_mut(group as usize + 1) {
-                *length += 1;
-            }
-        });
+        chunks.iter().for_each(|chunk| chunk.count(&mut offsets[1..]));
         let length =
             offsets.iter_mut().fold(0, |start, slot| start + std::mem::replace(slot, start));
-        let mut records = bytemuck::zeroed_vec(length);
-        for chunk in chunks {
-            for (&group, &record) in chunk.groups.iter().zip(&chunk.records) {
-                match offsets.get_mut(group as usize + 1) {
-                    Some(next) => {
-                        records[*next] = record;
-                        *next += 1;
-                    }
-                    None => self.extend(group as usize - count, [record].into_iter()),
-                }
-            }
-        }
+        let (mut records, mut places) = (bytemuck::zeroed_vec(length), Vec::new());
+        chunks
+            .into_iter()
+            .for_each(|chunk| chunk.place(&mut offsets[1..], &mut places, &mut records));
         Grouped { offsets, records, nulls: None }
     }
 
     pub fn heap_bytes(&self) -> usize {
         let chunk_list = self.full.capacity() * size_of::<Chunk<R>>();
-        self.full_bytes + self.open.heap_bytes() + chunk_list + self.seen.heap_bytes()
+        self.full_bytes
+            + self.open.iter().map(Chunk::heap_bytes).sum::<usize>()
+            + chunk_list
+            + self.seen.heap_bytes()
     }
 }
 

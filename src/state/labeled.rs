@@ -206,6 +206,7 @@ where
 
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
         self.buffer.mark(groups, None, total)?;
+        let mut entries = Vec::new();
         for (state, &group) in states.iter().zip(groups) {
             let mut state = state.unwrap_or_default();
             while let Some((head, rest)) = state.split_at_checked(HEAD) {
@@ -215,9 +216,10 @@ where
                 );
                 bytemuck::bytes_of_mut(&mut entry)[..HEAD].copy_from_slice(head);
                 self.bytes.extend(labels);
-                self.buffer.extend(group, [entry].into_iter());
+                entries.push(entry);
                 state = &rest[labels.len()..];
             }
+            self.buffer.extend(group, entries.drain(..));
         }
         Ok(())
     }

@@ -11,6 +11,8 @@ use super::window::Window;
 
 /// Below this length a list is not worth sorting early.
 const SHORT_LIST: usize = 64;
+/// So many ids fit the first level of the cache.
+const RECENT: usize = 4_096;
 /// Ids for each Roaring container, on average, at which Roaring takes less room than a list.
 const DENSE: usize = 32;
 /// The bookkeeping of one Roaring container, or of one bucket of them.
@@ -176,8 +178,24 @@ impl IdSet {
 }
 
 fn sort_and_dedup(ids: &mut Vec<u64>) {
-    ids.sort_unstable();
+    if ids.len() > RECENT {
+        drop_recent_repeats(ids);
+    }
+    // The stable sort finds the part that the last call left sorted.
+    ids.sort();
     ids.dedup();
+}
+
+/// In a log an id comes many times within minutes. To drop those repeats costs far less than to sort them.
+fn drop_recent_repeats(ids: &mut Vec<u64>) {
+    let (mut recent, mut kept) = (vec![ids[0]; RECENT], 1);
+    for row in 1..ids.len() {
+        let id = ids[row];
+        let slot = id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT.ilog2());
+        ids[kept] = id;
+        kept += usize::from(std::mem::replace(&mut recent[slot as usize], id) != id);
+    }
+    ids.truncate(kept);
 }
 
 fn roaring_from_sorted(ids: &[u64]) -> RoaringTreemap {
