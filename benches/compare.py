@@ -4,9 +4,9 @@
     gen_events.py DATA --layout time
     compare.py PATH/TO/release/behavior-cli DATA [WORKLOAD ...] [OPTION ...]
 
-Runs alternate, on two threads each; the fastest of each side counts. ClickHouse is timed inside its
-process with its caches off; the shell as a whole process, less its start-up. The output is a
-Markdown table, and the exit status is 1 if an answer differs.
+Pairs of runs alternate, on two threads each; the fastest of each side counts. ClickHouse is timed
+inside its process with its caches off; the shell as a whole process, less its start-up. The output
+is a Markdown table, and the exit status is 1 if an answer differs.
 """
 
 import argparse
@@ -67,7 +67,8 @@ def fastest(sides: dict[str, Side], runs: int) -> tuple[dict[str, float], dict[s
     """The best time of each side, and its answer."""
     seconds, answers = dict.fromkeys(sides, float("inf")), {}
     for _ in range(runs):
-        for name, side in sides.items():
+        # Twice in a row: in a virtual machine, a run pays for pages that the last side gave back.
+        for name, side in (side for side in sides.items() for _ in range(2)):
             start = time.perf_counter()
             answers[name] = side()
             seconds[name] = min(seconds[name], time.perf_counter() - start)

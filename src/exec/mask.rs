@@ -11,15 +11,21 @@ use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, Field, Int32Type, Schema, UInt8Type};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::CastExpr;
+use datafusion::physical_expr::expressions::{CastExpr, lit};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 use super::recipe::Expr;
 use crate::functions::scalar::{Call, Scalar};
 use crate::state::{Kind, Parameter, Signature, pack_narrow};
 
 /// Gives one condition of a [`Mask`] back.
-pub static HAS_BIT: Scalar = Scalar {
+pub fn condition(mask: Expr, bit: usize) -> Expr {
+    let (name, arguments) = (HAS_BIT.signature.name, vec![mask, lit(bit as i64)]);
+    let returns = Arc::new(Field::new(name, DataType::Boolean, true));
+    Arc::new(ScalarFunctionExpr::new(name, HAS_BIT.udf(), arguments, returns, Arc::default()))
+}
+
+static HAS_BIT: Scalar = Scalar {
     signature: Signature {
         name: "has_bit",
         forms: &[&[Parameter::new("mask", Kind::Key), Parameter::constant("bit")]],

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, Column, InListExpr, LikeExpr, Literal, NotExpr, lit,
+    BinaryExpr, Column, InListExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::utils::collect_columns;
@@ -19,7 +19,7 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::dictionary;
-use super::mask::{HAS_BIT, Mask};
+use super::mask::{self, Mask};
 use super::recipe::{Expr, intern};
 use super::rule::is_volatile;
 
@@ -185,8 +185,7 @@ fn into_scan(scan: &Plan, atoms: &[Expr]) -> Result<Option<(Plan, Vec<Expr>)>> {
         });
         let (output, _, conditions) = &mut masks[open];
         let mask = Arc::new(Column::new(&outputs[*output].alias, *output));
-        replacements
-            .push(HAS_BIT.physical(vec![mask, lit(conditions.len() as i64)], DataType::Boolean));
+        replacements.push(mask::condition(mask, conditions.len()));
         conditions.push(replace_columns(atom, |column| Arc::new(Column::new(column.name(), 0)))?);
     }
     let tested: Vec<_> = masks.iter().map(|(_, column, _)| column.name().to_owned()).collect();

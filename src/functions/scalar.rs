@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, StringViewArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::{
     self, ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Volatility,
 };
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 use super::reference;
 use crate::state::Signature;
@@ -68,22 +67,6 @@ impl Scalar {
         let volatility = if reads_session { Volatility::Stable } else { Volatility::Immutable };
         let signature = logical_expr::Signature::user_defined(volatility);
         Arc::new(Udf { declared: self, signature }.into())
-    }
-
-    /// A call for a physical plan, whose arguments have their types already.
-    pub fn physical(
-        &'static self,
-        arguments: Vec<Arc<dyn PhysicalExpr>>,
-        returns: DataType,
-    ) -> Arc<dyn PhysicalExpr> {
-        let (name, config) = (self.signature.name, Arc::new(ConfigOptions::new()));
-        Arc::new(ScalarFunctionExpr::new(
-            name,
-            self.udf(),
-            arguments,
-            Arc::new(Field::new(name, returns, true)),
-            config,
-        ))
     }
 
     /// Whether `function` is this one, and not a host's function of the same name.
