@@ -129,7 +129,12 @@ fn an_interrupt_cancels_the_query() {
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(130), &b"Cancelled.\n"[..]));
 }
 
-#[cfg(not(any(feature = "mysql", feature = "postgres", feature = "ballista")))]
+#[cfg(not(any(
+    feature = "mysql",
+    feature = "postgres",
+    feature = "ballista",
+    feature = "collector"
+)))]
 #[test]
 fn a_feature_that_is_left_out_says_how_to_get_it() {
     let catalog = "CREATE CATALOG c PROPERTIES ('type' = 'jdbc', 'jdbc.jdbc_url' = 'jdbc:postgresql://127.0.0.1:1/d')";
@@ -137,6 +142,8 @@ fn a_feature_that_is_left_out_says_how_to_get_it() {
         (&["-c", catalog][..], "postgres"),
         (&["--cluster", "127.0.0.1:1"], "ballista"),
         (&["scheduler"], "ballista"),
+        (&["collect", "--table", "t", "--spool", "s"], "collector"),
+        (&["worker", "--kafka", "127.0.0.1:1"], "kafka"),
     ] {
         assert!(
             crate::servers::error(shell().args(arguments).output().unwrap())

@@ -1,6 +1,6 @@
 //! The winning attempts at a funnel, with the time of each step.
 //!
-//! Every entry has one best attempt, which [`ordered`] or [`any_order`] finds in a single pass from
+//! Every entry has one best attempt, which `ordered` or `any_order` finds in a single pass from
 //! the last row to the first. The attempts then compete here.
 
 mod any_order;

@@ -78,6 +78,25 @@ fn a_torn_segment_lands_once_however_often_it_is_recovered() {
 }
 
 #[test]
+fn a_write_that_fails_leaves_neither_rows_nor_ids() {
+    // A limit on the size of files stands in for a full disk.
+    let (folder, mut limited) = (tempfile::tempdir().unwrap(), Command::new("sh"));
+    limited.args([
+        "-c",
+        r#"trap '' XFSZ; ulimit -f 64; exec "$@""#,
+        "sh",
+        env!("CARGO_BIN_EXE_behavior-cli"),
+    ]);
+    limited.current_dir(&folder).stderr(std::process::Stdio::null());
+    let collector = Collector::start(&mut limited, &["--table", "events", "--spool", "spool"]);
+    assert_eq!(collector.ask("POST /v1/web/view", &views(0..1_000)).0, 503);
+    assert_eq!(collector.send(0..10), 10);
+    collector.stop();
+    assert_eq!(query(&folder, COUNTS), "10,10");
+    assert_eq!(query(&folder, "SELECT count(*) FROM 'events_rejects/'"), "0");
+}
+
+#[test]
 fn a_silent_store_does_not_keep_it_from_stopping() {
     let (folder, silent) =
         (tempfile::tempdir().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
