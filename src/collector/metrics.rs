@@ -1,6 +1,6 @@
 //! Counters for Prometheus.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[derive(Default)]
 pub struct Metrics {
@@ -11,8 +11,6 @@ pub struct Metrics {
     pub landed: AtomicUsize,
     pub landing_failures: AtomicUsize,
     pub spool_bytes: AtomicUsize,
-    /// The buffer did not take the latest events.
-    pub is_failing: AtomicBool,
 }
 
 impl Metrics {

@@ -58,7 +58,7 @@ pub struct CompactOptions {
     /// A collected table, or its rejects
     #[arg(long, value_name = "DIR_OR_URL")]
     pub table: String,
-    /// How long merged files stay for the queries that are reading them
+    /// How long the small files stay after a merge, for the queries that are reading them
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     pub grace: u64,
 }

@@ -198,7 +198,6 @@
   /** The values of the elements that name `action` in their `user_action_relation`.
    * @param {string} action */
   const related = (action) => {
-    notePasswords();
     /** @type {Record<string, string>} */
     const values = Object.create(null);
     for (const element of document.querySelectorAll("[user_action_relation]")) {

@@ -8,7 +8,7 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::listing::{FileRange, PartitionedFile};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -74,7 +74,11 @@ impl PortableFile {
             e_tag: self.e_tag.clone(),
             version: None,
         });
-        Ok(self.range.into_iter().fold(file, |file, (start, end)| file.with_range(start, end)))
+        Ok(self.cut(file))
+    }
+
+    fn cut(&self, file: PartitionedFile) -> PartitionedFile {
+        PartitionedFile { range: self.range.map(|(start, end)| FileRange { start, end }), ..file }
     }
 }
 
@@ -140,27 +144,20 @@ impl PortableTable {
         let schema = TableSchema::builder(Arc::new(Schema::new(in_files.to_vec())))
             .with_table_partition_cols(partitions.to_vec())
             .build();
-        let with_values = |file: &PortableFile| {
-            let file = file.partitioned()?;
-            let mut folders: Vec<_> = file
-                .object_meta
-                .location
-                .parts()
-                .skip(self.depth)
-                .map(|part| part.as_ref().to_owned())
-                .collect();
+        let listed = |file: &PortableFile| {
+            let object = file.partitioned()?.object_meta;
+            let parts = object.location.parts().skip(self.depth);
+            let mut folders: Vec<_> = parts.map(|part| part.as_ref().to_owned()).collect();
             folders.pop();
-            let listed = vec![DataFile { object: file.object_meta, folders }];
-            Ok(PartitionedFile {
-                range: file.range,
-                ..partition::prune(listed, schema.table_partition_cols(), Vec::new(), session)?
-                    .swap_remove(0)
-            })
+            Ok(DataFile { object, folders })
         };
-        let groups = groups
-            .iter()
-            .map(|group| group.iter().map(with_values).collect())
-            .collect::<Result<Vec<FileGroup>>>()?;
+        let with_values = |group: &Vec<PortableFile>| {
+            let files = group.iter().map(listed).collect::<Result<_>>()?;
+            let files =
+                partition::prune(files, schema.table_partition_cols(), Vec::new(), session)?;
+            Ok(files.into_iter().zip(group).map(|(file, portable)| portable.cut(file)).collect())
+        };
+        let groups = groups.iter().map(with_values).collect::<Result<Vec<FileGroup>>>()?;
 
         let format = self.kind.format(&self.options, self.inferred, session)?;
         let mut source = format.file_source(schema.clone());

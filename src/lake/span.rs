@@ -65,11 +65,8 @@ pub fn take_covered<T>(files: &mut Vec<T>, path: impl Fn(&T) -> &Path) -> Vec<T>
         files.iter().filter_map(place).filter(|(_, span)| span.first < span.last).collect();
     let is_covered = |file: &mut T| {
         place(file).is_some_and(|(folder, span)| {
-            let mut wider = (1..=LEVELS).map(|level| span.block(level));
-            wider.any(|block| {
-                block.last - block.first > span.last - span.first
-                    && merged.contains(&(folder.clone(), block))
-            })
+            let level = (span.last - span.first).count_ones();
+            (level + 1..=LEVELS).any(|wider| merged.contains(&(folder.clone(), span.block(wider))))
         })
     };
     if merged.is_empty() { Vec::new() } else { files.extract_if(.., is_covered).collect() }

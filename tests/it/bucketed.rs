@@ -324,17 +324,7 @@ async fn random_numbers_are_neither_shared_nor_drawn_again() {
 fn many_partitions_spill_within_a_usual_limit_of_open_files() {
     let sql = "SET datafusion.execution.target_partitions = 32;
         SELECT sum(w) FROM (SELECT window_funnel(500000, 'default', value, true, true) AS w FROM range(1000000) GROUP BY value % 100000)";
-    let mut shell = std::process::Command::new("sh");
-    shell.args([
-        "-c",
-        r#"ulimit -n 256 && exec "$@""#,
-        "sh",
-        env!("CARGO_BIN_EXE_behavior-cli"),
-        "-q",
-        "-m",
-        "32m",
-        "-c",
-        sql,
-    ]);
+    let mut shell = crate::support::limited_shell("ulimit -n 256");
+    shell.args(["-q", "-m", "32m", "-c", sql]);
     assert!(crate::support::stdout(shell.output().unwrap()).contains(" 200000 "));
 }

@@ -120,3 +120,16 @@ pub fn stdout(output: Output) -> String {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
+
+/// The shell, after a `limit` such as `ulimit -n 256`.
+#[cfg(unix)]
+pub fn limited_shell(limit: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args([
+        "-c",
+        &format!(r#"{limit} && exec "$@""#),
+        "sh",
+        env!("CARGO_BIN_EXE_behavior-cli"),
+    ]);
+    command
+}

@@ -6,7 +6,7 @@ mod server;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -48,6 +48,8 @@ pub struct Intake {
     buffer: Buffer,
     metrics: Arc<Metrics>,
     memory: Semaphore,
+    /// The buffer refused the latest events, and the log has said so once.
+    is_failing: AtomicBool,
 }
 
 /// The answer to a request of which nothing was kept.
@@ -75,7 +77,14 @@ struct Reply {
 
 impl Intake {
     pub fn new(access: AccessOptions, names: Names, buffer: Buffer, metrics: Arc<Metrics>) -> Self {
-        Self { access, names, buffer, metrics, memory: Semaphore::new(BUSY_BYTES) }
+        Self {
+            access,
+            names,
+            buffer,
+            metrics,
+            memory: Semaphore::new(BUSY_BYTES),
+            is_failing: false.into(),
+        }
     }
 
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
@@ -138,17 +147,11 @@ impl Intake {
         }
         let _for_entries = self.reserve(body.len() + entries.len() * (1 << 10))?;
         let appended = match &self.buffer {
-            Buffer::Spool(spool) => {
-                spool
-                    .append(entries.iter().map(|entry| (entry.key(), entry.to_json())).collect())
-                    .await
-            }
+            Buffer::Spool(spool) => spool.append(&entries).await,
             #[cfg(feature = "kafka")]
             Buffer::Kafka(topic) => topic.append(&mut entries).await,
         };
-        if let (false, Err(error)) =
-            (self.metrics.is_failing.swap(appended.is_err(), Relaxed), &appended)
-        {
+        if let (false, Err(error)) = (self.is_failing.swap(appended.is_err(), Relaxed), &appended) {
             log::warn!("{error}");
         }
         let were_new = appended.map_err(|error| Refusal(StatusCode::SERVICE_UNAVAILABLE, error))?;

@@ -78,10 +78,11 @@ impl Spool {
     }
 
     /// Returns once the entries are on disk. Says of each whether it was new.
-    pub async fn append(&self, lines: Vec<(Option<u128>, Vec<u8>)>) -> Result<Vec<bool>, String> {
+    pub async fn append(&self, entries: &[Entry]) -> Result<Vec<bool>, String> {
         if self.is_full() {
             return Err("the spool is full".into());
         }
+        let lines = entries.iter().map(|entry| (entry.key(), entry.to_json())).collect();
         let (reply, outcome) = oneshot::channel();
         let _ = self.appends.send(Append { lines, reply });
         outcome.await.map_err(|_| "the spool is closed")?

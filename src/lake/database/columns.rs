@@ -102,11 +102,7 @@ fn postgres_column(name: &str, declared: &str) -> (DataType, String) {
         "date" => native(DataType::Date32),
         "bytea" => native(DataType::Binary),
         "numeric" => (decimal(modifiers).unwrap_or(DataType::Utf8), as_text),
-        _ if matches!(
-            base,
-            "timestamp" | "timestamp with time zone" | "timestamp without time zone"
-        ) =>
-        {
+        "timestamp" | "timestamp with time zone" | "timestamp without time zone" => {
             let zone = declared.ends_with("with time zone").then(|| "UTC".into());
             let microseconds = format!("(extract(epoch FROM {name}) * 1000000)::bigint");
             (DataType::Timestamp(TimeUnit::Microsecond, zone), microseconds)

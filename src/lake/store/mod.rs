@@ -86,7 +86,7 @@ impl Location {
 /// A folder that need not exist yet, and its store with the environment's settings.
 #[cfg(feature = "collector")]
 pub fn open_folder(name: &str) -> Result<(Location, Arc<dyn ObjectStore>)> {
-    let host = RuntimeEnv::default().object_store_registry;
+    let host = Arc::new(datafusion::execution::object_store::DefaultObjectStoreRegistry::new());
     let url = parse(&if name.is_empty() || name.ends_with('/') {
         name.into()
     } else {

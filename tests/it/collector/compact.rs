@@ -4,13 +4,14 @@ use std::fs;
 
 use super::*;
 
+fn name(day: u64, flush: u64) -> String {
+    format!("events/dt=2024-05-0{day}/events-v1-{:032x}-{flush:010x}-{flush:010x}.parquet", 7)
+}
+
 /// A table to which one writer has flushed `flushes` times, one row on each of two days.
 fn table(flushes: std::ops::Range<u64>, folder: impl AsRef<Path>) {
     let copy = |(day, flush): (u64, u64)| {
-        let name = format!(
-            "events/dt=2024-05-0{day}/events-v1-{:032x}-{flush:010x}-{flush:010x}.parquet",
-            7
-        );
+        let name = name(day, flush);
         format!("COPY (SELECT {} AS id) TO '{name}';", flush * 10 + day)
     };
     query(
@@ -39,9 +40,7 @@ fn a_killed_compaction_is_finished_by_the_next() {
     let folder = tempfile::tempdir().unwrap();
     table(0..12, &folder);
     // The last flush has yet to land on the second day.
-    let late = folder
-        .path()
-        .join(format!("events/dt=2024-05-02/events-v1-{:032x}-000000000b-000000000b.parquet", 7));
+    let late = folder.path().join(name(2, 11));
     fs::rename(&late, folder.path().join("late")).unwrap();
 
     let waiting = compact(&folder, "1000");
@@ -65,10 +64,7 @@ fn compactions_may_run_beside_each_other_and_a_writer() {
         let staged = tempfile::tempdir_in(&folder).unwrap();
         table(round * 4..round * 4 + 4, &staged);
         for (flush, day) in (round * 4..round * 4 + 4).flat_map(|flush| [(flush, 1), (flush, 2)]) {
-            let name = format!(
-                "events/dt=2024-05-0{day}/events-v1-{:032x}-{flush:010x}-{flush:010x}.parquet",
-                7
-            );
+            let name = name(day, flush);
             fs::create_dir_all(folder.path().join(&name).parent().unwrap()).unwrap();
             fs::rename(staged.path().join(&name), folder.path().join(&name)).unwrap();
             running.extend((flush % 3 == 0).then(|| compact(&folder, "0")));

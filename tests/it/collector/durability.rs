@@ -5,13 +5,7 @@ use std::{fs, thread};
 
 use super::*;
 use crate::servers::Minio;
-use crate::support::ROOT;
-
-fn segments(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
-    let files =
-        fs::read_dir(folder.as_ref().join("spool")).unwrap().map(|file| file.unwrap().path());
-    files.filter(|file| file.extension().is_some_and(|extension| extension == "spool")).collect()
-}
+use crate::support::{ROOT, limited_shell};
 
 #[test]
 fn a_kill_under_load_loses_and_repeats_nothing() {
@@ -80,13 +74,8 @@ fn a_torn_segment_lands_once_however_often_it_is_recovered() {
 #[test]
 fn a_write_that_fails_leaves_neither_rows_nor_ids() {
     // A limit on the size of files stands in for a full disk.
-    let (folder, mut limited) = (tempfile::tempdir().unwrap(), Command::new("sh"));
-    limited.args([
-        "-c",
-        r#"trap '' XFSZ; ulimit -f 64; exec "$@""#,
-        "sh",
-        env!("CARGO_BIN_EXE_behavior-cli"),
-    ]);
+    let (folder, mut limited) =
+        (tempfile::tempdir().unwrap(), limited_shell("trap '' XFSZ; ulimit -f 64"));
     limited.current_dir(&folder).stderr(std::process::Stdio::null());
     let collector = Collector::start(&mut limited, &["--table", "events", "--spool", "spool"]);
     assert_eq!(collector.ask("POST /v1/web/view", &views(0..1_000)).0, 503);

@@ -66,6 +66,12 @@ fn terminate(process: &mut Process) -> bool {
     process.0.wait().unwrap().success()
 }
 
+fn segments(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
+    let files =
+        std::fs::read_dir(folder.as_ref().join("spool")).unwrap().map(|file| file.unwrap().path());
+    files.filter(|file| file.extension().is_some_and(|extension| extension == "spool")).collect()
+}
+
 /// A view for each id, on three days.
 fn views(ids: std::ops::Range<i64>) -> String {
     let view = |id: i64| {

@@ -16,12 +16,8 @@ fn every_event_is_indexed_once_or_rejected() {
         |attrs: &str| format!(r#"{{"uuid":"u","event_time":{MAY},"page":"p","attrs":{attrs}}}"#);
     let changing = [r#"{"n":7}"#, r#"{"n":"seven"}"#, r#"{"n":{"deep":1}}"#].map(with).join(",");
     assert_eq!(collector.ask("POST /v1/web/view", &format!("[{changing}]")).0, 200);
-    let segment =
-        std::fs::read_dir(folder.path().join("spool")).unwrap().map(|file| file.unwrap().path());
     let segments = Vec::from_iter(
-        segment
-            .filter(|file| !file.ends_with("lock"))
-            .map(|file| (std::fs::read(&file).unwrap(), file)),
+        segments(&folder).into_iter().map(|file| (std::fs::read(&file).unwrap(), file)),
     );
 
     let settings = [
