@@ -4,7 +4,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt8Array, UInt32Array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, UInt8Array, UInt32Array, new_empty_array,
+};
 use datafusion::arrow::compute::{cast, concat, take};
 use datafusion::arrow::datatypes::{DataType, UInt8Type};
 use datafusion::common::Result;
@@ -96,6 +98,10 @@ impl Column {
             if !numbers.is_empty() {
                 arrays.push(cast(&Int64Array::from(numbers), data_type)?);
             }
+        }
+        if data_type.is_nested() {
+            // `concat` passes a lone slice on, and its lists would take all the run's elements to disk.
+            arrays.push(new_empty_array(data_type));
         }
         Ok(concat(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)))?)
     }

@@ -16,7 +16,9 @@ mod day;
 #[cfg(feature = "lake")]
 mod dictionary;
 mod drain;
+mod grouping_sets;
 mod integer_keys;
+mod job;
 #[cfg(feature = "lake")]
 mod mask;
 mod operator;

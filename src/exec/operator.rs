@@ -7,7 +7,6 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::coop::make_cooperative;
@@ -15,8 +14,7 @@ use datafusion::physical_plan::execution_plan::{
     Boundedness, EmissionType, EvaluationType, SchedulingType,
 };
 use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricsSet,
-    RecordOutput, SpillMetrics,
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -26,12 +24,12 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 
-use super::Settings;
 use super::drain::Queue;
+use super::job::Job;
 use super::recipe::{Expr, Recipe};
 use super::run::Content;
 use super::scatter::Scatter;
-use super::spill::{Disk, Lanes};
+use super::spill::Lanes;
 
 /// The first phase, which all output partitions wait for. It stops when the last of them is dropped.
 type Scattering = Shared<BoxFuture<'static, Result<Arc<Queue>, Arc<DataFusionError>>>>;
@@ -44,38 +42,6 @@ pub struct BucketedAggregateExec {
     metrics: ExecutionPlanMetricsSet,
     /// A handle for each partition that has not started; empty until the first one does.
     handles: Mutex<Vec<Option<Scattering>>>,
-}
-
-/// What both phases of one execution share.
-pub struct Job {
-    pub recipe: Arc<Recipe>,
-    pub context: Arc<TaskContext>,
-    pub disk: Disk,
-    pub partitions: usize,
-    /// A guess, for rows that are not in a run yet.
-    pub row_bytes: usize,
-    /// What one input partition may hold, however much the pool would grant.
-    pub most_buffered: usize,
-    /// The share of the memory for each table of the second phase.
-    pub most_for_table: usize,
-    pub scattered_rows: Count,
-    pub peak_memory: Gauge,
-}
-
-impl Job {
-    pub fn can_spill(&self) -> bool {
-        self.context.runtime_env().disk_manager.tmp_files_enabled()
-    }
-
-    /// A table cannot spill, so it may have all that the pool has left.
-    pub fn reserve_for_tables(&self) -> MemoryReservation {
-        MemoryConsumer::new("BucketedAggregateExec groups").register(self.context.memory_pool())
-    }
-
-    /// A guess at the memory for aggregating so many rows of so many bytes.
-    pub fn table_bytes(&self, rows: usize, bytes: usize) -> usize {
-        2 * bytes + rows * (8 + 24 * self.recipe.calls.len())
-    }
 }
 
 impl BucketedAggregateExec {
@@ -108,42 +74,13 @@ impl BucketedAggregateExec {
         self.properties.partitioning.partition_count()
     }
 
-    fn job(&self, context: Arc<TaskContext>) -> Job {
-        let (recipe, partitions) = (self.recipe.clone(), self.partitions());
-        let spill_above =
-            Settings::of(context.session_config().options()).spill_above_mb.saturating_mul(1 << 20);
-        let memory = match context.memory_pool().memory_limit() {
-            MemoryLimit::Finite(bytes) => bytes,
-            MemoryLimit::Infinite | MemoryLimit::Unknown => spill_above,
-        };
-        let can_spill = context.runtime_env().disk_manager.tmp_files_enabled();
-        Job {
-            disk: Disk::new(&recipe, &context, &SpillMetrics::new(&self.metrics, 0)),
-            row_bytes: recipe
-                .rows
-                .fields()
-                .iter()
-                .map(|field| field.data_type().primitive_width().unwrap_or(48))
-                .sum(),
-            most_buffered: if can_spill {
-                memory / self.input.output_partitioning().partition_count().max(1)
-            } else {
-                usize::MAX
-            },
-            most_for_table: (memory / 4 * 3 / partitions).max(64 << 10),
-            scattered_rows: MetricBuilder::new(&self.metrics).global_counter("scattered_rows"),
-            peak_memory: MetricBuilder::new(&self.metrics).global_gauge("peak_partition_memory"),
-            recipe,
-            context,
-            partitions,
-        }
-    }
-
     fn scatter(&self, context: Arc<TaskContext>) -> Result<Scattering> {
-        let job = Arc::new(self.job(context));
+        let (recipe, inputs) =
+            (self.recipe.clone(), self.input.output_partitioning().partition_count());
+        let job = Arc::new(Job::new(recipe, context, inputs, self.partitions(), &self.metrics));
         let lanes = Arc::new(Lanes::new(job.disk.clone()));
         let mut readers = Vec::new();
-        for partition in 0..self.input.output_partitioning().partition_count() {
+        for partition in 0..inputs {
             let (input, exprs, job) = (self.input.clone(), self.exprs.clone(), job.clone());
             let mut scatter = Scatter::new(job.clone(), lanes.clone(), 0)?;
             let timer = MetricBuilder::new(&self.metrics).elapsed_compute(partition);
@@ -151,9 +88,11 @@ impl BucketedAggregateExec {
                 let mut batches = make_cooperative(input.execute(partition, job.context.clone())?);
                 while let Some(batch) = batches.try_next().await? {
                     let _timing = timer.timer();
-                    scatter.push(Content::Rows, job.recipe.evaluate(&exprs, &batch)?)?;
+                    for rows in job.recipe.evaluate(&exprs, &batch)? {
+                        scatter.push(Content::Rows, rows).await?;
+                    }
                 }
-                scatter.finish().map(|()| scatter)
+                scatter.finish().await.map(|()| scatter)
             });
         }
         let scattering = async move {
@@ -164,7 +103,7 @@ impl BucketedAggregateExec {
                     input.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??,
                 );
             }
-            Queue::new(job, inputs, &lanes).map(Arc::new)
+            Queue::new(job, inputs, lanes).await.map(Arc::new)
         };
         Ok(scattering.map_err(Arc::new).boxed().shared())
     }
@@ -245,9 +184,10 @@ impl ExecutionPlan for BucketedAggregateExec {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let timer = metrics.elapsed_compute().clone();
         let results = scattering.map_err(DataFusionError::Shared).map_ok(|queue| {
-            let reservation = queue.reserve();
-            stream::try_unfold((queue, reservation, timer), async |state| {
-                Ok(state.0.next(&state.1, &state.2).await?.map(|results| (results, state)))
+            let budget = queue.budget();
+            stream::try_unfold((queue, budget, timer), async |mut state| {
+                let results = state.0.next(&mut state.1, &state.2).await?;
+                Ok(results.map(|results| (results, state)))
             })
         });
         let in_batches = move |results: RecordBatch| {

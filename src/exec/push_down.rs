@@ -10,7 +10,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, Column, InListExpr, LikeExpr, Literal, NotExpr,
+    BinaryExpr, Column, InListExpr, LambdaExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::utils::collect_columns;
@@ -27,7 +27,9 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 /// Another plan with the same rows, and what `exprs` are over it. `None` if nothing is gained.
 pub fn push_down(plan: &Plan, exprs: &[Expr]) -> Result<Option<(Plan, Vec<Expr>)>> {
-    if is_volatile(plan.as_ref()) {
+    // A lambda finds its variables by their position after the input's columns, which would change.
+    let has_lambda = |expr: &Expr| expr.exists(|expr| Ok(expr.is::<LambdaExpr>())).unwrap_or(true);
+    if is_volatile(plan.as_ref()) || exprs.iter().any(has_lambda) {
         return Ok(None);
     }
     let (schema, mut atoms) = (plan.schema(), Vec::new());

@@ -12,6 +12,7 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
+use super::grouping_sets::{GroupingSet, results_without_rows};
 use crate::functions::aggregate::Aggregate;
 use crate::kernel::event::MAX_CONDITIONS;
 use crate::state::{GroupState, pack_narrow, pack_wide};
@@ -22,13 +23,18 @@ pub type Expr = Arc<dyn PhysicalExpr>;
 /// are left out, so a funnel's row is a key, a time and one byte.
 #[derive(Debug)]
 pub struct Recipe {
+    /// With grouping sets, the set's id is the last key.
     pub keys: usize,
+    sets: Vec<GroupingSet>,
     columns: Vec<Source>,
     pub calls: Vec<Call>,
     pub rows: SchemaRef,
     /// The keys, then the partial state of each call.
     pub states: SchemaRef,
     pub results: SchemaRef,
+    pub without_rows: Option<RecordBatch>,
+    /// About what a group takes before it has a row.
+    pub group_bytes: usize,
     /// The calls, for EXPLAIN.
     pub description: String,
 }
@@ -38,6 +44,7 @@ pub struct Recipe {
 enum Source {
     Value(usize),
     Mask(Vec<usize>),
+    SetId(DataType),
 }
 
 /// Positions here are columns of a row.
@@ -70,6 +77,8 @@ pub enum Argument {
 struct Builder {
     exprs: Vec<Expr>,
     columns: Vec<Source>,
+    /// The leading columns that no call may read: keys that a grouping set turns to NULL.
+    hidden: usize,
 }
 
 /// The position of `item`, which is added if it is new.
@@ -81,14 +90,22 @@ pub fn intern<T: PartialEq>(known: &mut Vec<T>, item: T) -> usize {
 }
 
 impl Builder {
+    fn column(&mut self, source: Source) -> usize {
+        let known = (self.hidden..self.columns.len()).find(|&index| self.columns[index] == source);
+        known.unwrap_or_else(|| {
+            self.columns.push(source);
+            self.columns.len() - 1
+        })
+    }
+
     fn value(&mut self, expr: &Expr) -> usize {
         let source = Source::Value(intern(&mut self.exprs, expr.clone()));
-        intern(&mut self.columns, source)
+        self.column(source)
     }
 
     fn mask(&mut self, conditions: impl Iterator<Item = Expr>) -> usize {
         let source = Source::Mask(conditions.map(|expr| intern(&mut self.exprs, expr)).collect());
-        intern(&mut self.columns, source)
+        self.column(source)
     }
 
     fn function(&mut self, call: &Arc<AggregateFunctionExpr>, input: &Schema) -> Result<Function> {
@@ -104,12 +121,12 @@ impl Builder {
                 arguments: exprs.iter().zip(types).map(argument).collect(),
             });
         };
-        let bound = aggregate.bind_physical(&exprs, &types, call.is_distinct())?;
-        let columns = bound.layout.columns.iter().map(|&index| self.value(&exprs[index])).collect();
-        let words = bound.layout.conditions.chunks(MAX_CONDITIONS);
+        let (layout, blank) = aggregate.bind_physical(&exprs, &types, call.is_distinct())?;
+        let columns = layout.columns.iter().map(|&index| self.value(&exprs[index])).collect();
+        let words = layout.conditions.chunks(MAX_CONDITIONS);
         let masks =
             words.map(|word| self.mask(word.iter().map(|&index| exprs[index].clone()))).collect();
-        Ok(Function::Ours { blank: bound.state, columns, masks })
+        Ok(Function::Ours { blank, columns, masks })
     }
 }
 
@@ -135,21 +152,26 @@ impl Recipe {
         for (key, _) in first.group_expr().expr() {
             builder.columns.push(Source::Value(intern(&mut builder.exprs, key.clone())));
         }
+        let sets = GroupingSet::all(first.group_expr())?;
+        builder.columns.extend(sets.first().map(|set| Source::SetId(set.id_type())));
         let keys = builder.columns.len();
-        let mut calls = Vec::new();
+        builder.hidden = if sets.is_empty() { 0 } else { keys };
+        let (mut calls, mut group_bytes) = (Vec::new(), 0);
         for (call, filter) in first.aggr_expr().iter().zip(first.filter_expr()) {
             let (function, filter) = (
                 builder.function(call, &input)?,
                 filter.as_ref().map(|filter| builder.value(filter)),
             );
+            group_bytes += call.create_accumulator().map_or(0, |blank| blank.size());
             calls.push(Call { function, filter, state_fields: call.state_fields()? });
         }
 
-        let Builder { exprs, columns } = builder;
+        let Builder { exprs, columns, .. } = builder;
         let field = |source: &Source| match source {
             Source::Value(expr) => Ok(stored(&exprs[*expr].data_type(&input)?)),
             Source::Mask(conditions) if conditions.len() <= 8 => Ok(stored(&DataType::UInt8)),
             Source::Mask(_) => Ok(stored(&DataType::UInt64)),
+            Source::SetId(data_type) => Ok(stored(data_type)),
         };
         let rows = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
         let states =
@@ -167,7 +189,10 @@ impl Recipe {
         );
         Ok((
             Self {
+                without_rows: results_without_rows(&sets, first, &results)?,
+                group_bytes,
                 keys,
+                sets,
                 columns,
                 calls,
                 rows: Arc::new(Schema::new(rows)),
@@ -179,22 +204,27 @@ impl Recipe {
         ))
     }
 
-    pub fn evaluate(&self, exprs: &[Expr], input: &RecordBatch) -> Result<RecordBatch> {
+    /// The rows for a batch of the input: one batch, or one for each grouping set.
+    pub fn evaluate(&self, exprs: &[Expr], input: &RecordBatch) -> Result<Vec<RecordBatch>> {
         let evaluate = |expr: &Expr| expr.evaluate(input)?.into_array(input.num_rows());
         let values = exprs.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
         let column = |(source, field): (&Source, &FieldRef)| match source {
-            Source::Value(expr) => conform(&values[*expr], field.data_type()),
+            Source::Value(expr) => Some(conform(&values[*expr], field.data_type())),
             Source::Mask(conditions) => {
                 let conditions: Vec<_> =
                     conditions.iter().map(|&expr| values[expr].as_boolean()).collect();
-                Ok(match field.data_type() {
+                Some(Ok(match field.data_type() {
                     DataType::UInt8 => Arc::new(UInt8Array::from(pack_narrow(&conditions))) as _,
                     _ => Arc::new(UInt64Array::from(pack_wide(&conditions))) as _,
-                })
+                }))
             }
+            Source::SetId(_) => None,
         };
-        let columns =
-            self.columns.iter().zip(self.rows.fields()).map(column).collect::<Result<_>>()?;
-        Ok(RecordBatch::try_new(self.rows.clone(), columns)?)
+        let columns = self.columns.iter().zip(self.rows.fields()).filter_map(column);
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        if self.sets.is_empty() {
+            return Ok(vec![RecordBatch::try_new(self.rows.clone(), columns)?]);
+        }
+        self.sets.iter().map(|set| set.rows(columns.clone(), &self.rows)).collect()
     }
 }

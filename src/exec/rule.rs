@@ -16,13 +16,13 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode};
 
 use super::Settings;
 use super::day::speed_up_casts;
 use super::operator::BucketedAggregateExec;
 use super::recipe::Recipe;
-use crate::functions::aggregate::Aggregate;
+use crate::functions::aggregate::Udaf;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -113,9 +113,14 @@ fn replan(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
 
 fn is_understood(aggregation: &AggregateExec) -> bool {
     let calls = aggregation.aggr_expr();
-    calls.iter().any(|call| Aggregate::of(call.fun()).is_some())
+    let Some(ours) = calls.iter().find_map(|call| Udaf::of(call.fun())) else { return false };
+    // DataFusion streams sorted input, and keeps the totals of grouping sets small. But it builds
+    // the results of thousands of groups at once, which only our operator can fit to a limit.
+    let suits_datafusion = aggregation.group_expr().has_grouping_set()
+        || (!aggregation.group_expr().is_empty()
+            && *aggregation.input_order_mode() == InputOrderMode::Sorted);
+    (!suits_datafusion || ours.allowance.bytes().is_some())
         && calls.iter().all(|call| call.order_bys().is_empty())
-        && !aggregation.group_expr().has_grouping_set()
         && aggregation.limit_options().is_none()
         && !is_volatile(aggregation)
         && !aggregation.input().boundedness().is_unbounded()

@@ -7,13 +7,16 @@ use datafusion::arrow::compute::BatchCoalescer;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
-use super::operator::Job;
+use super::job::Job;
 use super::run::{Content, Run};
 use super::spill::Lanes;
 use super::table::Table;
+use crate::state::pieces;
 
 /// A table of this many groups fits the cache, and holds less than their rows would.
 const FEW_GROUPS: usize = 8 * 1024;
+/// With fewer rows for each group, a table that fills the memory is not worth starting again.
+const MANY_ROWS: usize = 8;
 /// Few enough to be sorted within the cache, and enough for a slice in each bucket to be worthwhile.
 const RUN_ROWS: usize = 64 * 1024;
 
@@ -23,15 +26,18 @@ pub struct Scatter {
     round: u64,
     /// Rows are aggregated here for as long as they fall into few groups.
     table: Option<Table>,
+    table_rows: usize,
     staged: BatchCoalescer,
     staged_bytes: usize,
     runs: Vec<Run>,
     run_bytes: usize,
+    /// Once one run is on disk all will be, so keeping the next ones would only take memory.
+    keeps_runs: bool,
     reservation: MemoryReservation,
 }
 
 impl Scatter {
-    /// Round 0 reads the operator's input. A later one splits a lane, and keeps nothing in memory.
+    /// Round 0 reads the operator's input. A later one splits work, and keeps no run in memory.
     pub fn new(job: Arc<Job>, lanes: Arc<Lanes>, round: u64) -> Result<Self> {
         let consumer = MemoryConsumer::new("BucketedAggregateExec rows").with_can_spill(true);
         Ok(Self {
@@ -41,55 +47,74 @@ impl Scatter {
             job,
             lanes,
             round,
+            table_rows: 0,
             staged_bytes: 0,
             runs: Vec::new(),
             run_bytes: 0,
+            keeps_runs: round == 0,
         })
     }
 
-    pub fn push(&mut self, content: Content, batch: RecordBatch) -> Result<()> {
+    pub async fn push(&mut self, content: Content, batch: RecordBatch) -> Result<()> {
+        let most_rows = if self.table.is_some() { self.job.piece_rows } else { usize::MAX };
+        let rows = 0..batch.num_rows();
+        for (rows, bytes) in pieces(batch.columns(), rows, most_rows, self.job.piece_bytes) {
+            self.add(content, batch.slice(rows.start, rows.len()), bytes)?;
+            self.count_or_spill().await?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, content: Content, piece: RecordBatch, bytes: usize) -> Result<()> {
         match &mut self.table {
             Some(table) => {
-                table.add(content, &batch)?;
-                if table.groups() > FEW_GROUPS {
-                    self.flush_table()?;
-                }
+                table.add(content, &piece)?;
+                self.table_rows += piece.num_rows();
+                if table.groups() > FEW_GROUPS { self.flush_table() } else { Ok(()) }
             }
-            None if content == Content::States => self.keep(content, &batch)?,
-            None => self.stage(batch)?,
+            None if content == Content::States => self.keep(content, &piece),
+            None => self.stage(piece, bytes),
         }
-        let bytes =
-            self.run_bytes + self.staged_bytes + self.table.as_ref().map_or(0, Table::peak_bytes);
+    }
+
+    async fn count_or_spill(&mut self) -> Result<()> {
+        // Making a run of the staged rows copies them.
+        let pending = 2 * self.staged_bytes + self.table.as_ref().map_or(0, Table::peak_bytes);
+        let bytes = self.run_bytes + pending;
         if bytes > self.job.most_buffered || self.reservation.try_resize(bytes).is_err() {
-            let is_aggregating = self.table.is_some();
+            let rows = std::mem::take(&mut self.table_rows);
+            let pays = self.table.as_ref().is_some_and(|table| rows >= MANY_ROWS * table.groups());
             self.flush()?;
-            self.spill()?;
-            self.table = is_aggregating.then(|| Table::new(&self.job.recipe)).transpose()?;
+            self.spill().await?;
+            self.table = pays.then(|| Table::new(&self.job.recipe)).transpose()?;
+        } else if !self.keeps_runs {
+            self.spill().await?;
         }
         self.job.peak_memory.set_max(self.reservation.size());
         Ok(())
     }
 
-    fn stage(&mut self, rows: RecordBatch) -> Result<()> {
-        self.job.scattered_rows.add(rows.num_rows());
+    fn stage(&mut self, rows: RecordBatch, bytes: usize) -> Result<()> {
+        let count = rows.num_rows();
+        self.job.scattered_rows.add(count);
         self.staged.push_batch(rows)?;
-        self.keep_staged()
+        // The coalescer's buffers are as large as a run, but their pages are touched row by row.
+        self.staged_bytes = match self.staged.has_completed_batch() {
+            true => bytes * self.staged.get_buffered_rows() / count.max(1),
+            false => self.staged_bytes + bytes,
+        };
+        if self.staged_bytes >= self.job.piece_bytes { self.flush() } else { self.keep_staged() }
     }
 
     fn keep_staged(&mut self) -> Result<()> {
         while let Some(rows) = self.staged.next_completed_batch() {
             self.keep(Content::Rows, &rows)?;
         }
-        // The coalescer's buffers are as large as a run, but their pages are touched row by row.
-        self.staged_bytes = self.staged.get_buffered_rows() * self.job.row_bytes;
         Ok(())
     }
 
     fn keep(&mut self, content: Content, batch: &RecordBatch) -> Result<()> {
         let run = Run::new(content, batch, self.job.recipe.keys, self.round)?;
-        if self.round > 0 {
-            return self.lanes.write(&run);
-        }
         self.run_bytes += run.bytes;
         self.runs.push(run);
         Ok(())
@@ -106,21 +131,24 @@ impl Scatter {
     fn flush(&mut self) -> Result<()> {
         self.flush_table()?;
         self.staged.finish_buffered_batch()?;
+        self.staged_bytes = 0;
         self.keep_staged()
     }
 
-    pub fn spill(&mut self) -> Result<()> {
-        self.runs.drain(..).try_for_each(|run| self.lanes.write(&run))?;
-        self.run_bytes = 0;
-        self.reservation.free();
+    pub async fn spill(&mut self) -> Result<()> {
+        if !self.runs.is_empty() {
+            self.lanes.clone().write(std::mem::take(&mut self.runs)).await?;
+            (self.run_bytes, self.keeps_runs) = (0, false);
+            self.reservation.free();
+        }
         Ok(())
     }
 
     /// Ends the input.
-    pub fn finish(&mut self) -> Result<()> {
+    pub async fn finish(&mut self) -> Result<()> {
         self.flush()?;
-        if self.reservation.try_resize(self.run_bytes).is_err() {
-            self.spill()?;
+        if !self.keeps_runs || self.reservation.try_resize(self.run_bytes).is_err() {
+            self.spill().await?;
         }
         Ok(())
     }

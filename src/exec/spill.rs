@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::SpillMetrics;
@@ -59,7 +60,7 @@ pub struct Lane {
     pub bytes: usize,
 }
 
-/// Lanes that any partition may write to.
+/// Lanes that any partition may write to. Only threads that may block touch the files.
 pub struct Lanes {
     disk: Disk,
     lanes: [Mutex<OpenLane>; LANES],
@@ -70,7 +71,16 @@ impl Lanes {
         Self { disk, lanes: Default::default() }
     }
 
-    pub fn write(&self, run: &Run) -> Result<()> {
+    pub async fn write(self: Arc<Self>, runs: Vec<Run>) -> Result<()> {
+        off_the_workers(move || runs.into_iter().try_for_each(|run| self.append(&run))).await
+    }
+
+    /// Closes the lanes that were written to.
+    pub async fn finish(self: Arc<Self>) -> Result<Vec<Lane>> {
+        off_the_workers(move || self.close()).await
+    }
+
+    fn append(&self, run: &Run) -> Result<()> {
         for (index, lane) in self.lanes.iter().enumerate() {
             let buckets = index * BUCKETS / LANES..(index + 1) * BUCKETS / LANES;
             let Some(batch) = Run::gather(std::slice::from_ref(run), &buckets)? else { continue };
@@ -90,8 +100,7 @@ impl Lanes {
         self.lanes.iter().any(|lane| lane.lock().unwrap_or_else(PoisonError::into_inner).rows > 0)
     }
 
-    /// Closes the lanes that were written to.
-    pub fn finish(&self) -> Result<Vec<Lane>> {
+    fn close(&self) -> Result<Vec<Lane>> {
         let mut finished = Vec::new();
         for lane in &self.lanes {
             let OpenLane { writers, rows, bytes } =
@@ -106,4 +115,11 @@ impl Lanes {
         }
         Ok(finished)
     }
+}
+
+async fn off_the_workers<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = SpawnedTask::spawn_blocking(work).join_unwind().await;
+    outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }

@@ -13,7 +13,7 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use super::integer_keys::IntegerKeys;
 use super::recipe::{Argument, Function, Recipe, conform};
 use super::run::Content;
-use crate::state::{GroupState, Rows, true_rows};
+use crate::state::{Budget, GroupState, Rows, true_rows};
 
 enum Accumulator {
     /// Takes the masks as they are, where a `GroupsAccumulator` would need them unpacked.
@@ -66,13 +66,13 @@ impl Table {
         self.keys.len()
     }
 
-    /// The memory that it takes to emit the groups, which copies their state.
+    /// The memory that it takes to emit the groups, which copies their keys and state.
     pub fn peak_bytes(&self) -> usize {
         let size = |accumulator: &Accumulator| match accumulator {
             Accumulator::Ours(state) => state.heap_bytes(),
             Accumulator::Other(accumulator) => accumulator.size(),
         };
-        self.keys.size() + 2 * self.accumulators.iter().map(size).sum::<usize>()
+        2 * (self.keys.size() + self.accumulators.iter().map(size).sum::<usize>())
     }
 
     pub fn add(&mut self, content: Content, batch: &RecordBatch) -> Result<()> {
@@ -145,10 +145,11 @@ impl Table {
         })
     }
 
-    pub fn into_results(self) -> Result<RecordBatch> {
+    /// `budget` holds [`Self::peak_bytes`], and is asked for what the results take beyond that.
+    pub fn into_results(self, budget: &mut Budget) -> Result<RecordBatch> {
         let schema = self.recipe.results.clone();
         self.emit(schema, |accumulator| match accumulator {
-            Accumulator::Ours(mut state) => Ok(vec![state.take_results(EmitTo::All)?]),
+            Accumulator::Ours(mut state) => Ok(vec![state.take_results(EmitTo::All, budget)?]),
             Accumulator::Other(mut accumulator) => Ok(vec![accumulator.evaluate(EmitTo::All)?]),
         })
     }
@@ -156,7 +157,7 @@ impl Table {
     fn emit(
         mut self,
         schema: SchemaRef,
-        take: fn(Accumulator) -> Result<Vec<ArrayRef>>,
+        mut take: impl FnMut(Accumulator) -> Result<Vec<ArrayRef>>,
     ) -> Result<RecordBatch> {
         let mut columns = self.keys.emit(EmitTo::All)?;
         for accumulator in self.accumulators {

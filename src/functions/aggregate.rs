@@ -17,8 +17,8 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::reference;
-use crate::state::accumulator::{ManyGroups, OneGroup, SlidingFrame};
-use crate::state::{Arguments, GroupState, Signature};
+use crate::state::accumulator::{ManyGroups, OneGroup, SlidingFrame, Usage};
+use crate::state::{Allowance, Arguments, GroupState, Layout, Signature};
 
 pub type Bind = fn(&Arguments) -> Result<Box<dyn GroupState>>;
 
@@ -53,12 +53,13 @@ impl Aggregate {
 
     pub fn udaf(&'static self) -> Arc<AggregateUDF> {
         let signature = logical_expr::Signature::user_defined(Volatility::Immutable);
-        Arc::new(Udaf { declared: self, signature }.into())
+        let (allowance, usage) = Default::default();
+        Arc::new(Udaf { declared: self, signature, allowance, usage }.into())
     }
 
     /// The declaration behind `function`, if it is one of ours.
     pub fn of(function: &AggregateUDF) -> Option<&'static Self> {
-        function.inner().downcast_ref::<Udaf>().map(|udaf| udaf.declared)
+        Udaf::of(function).map(|udaf| udaf.declared)
     }
 
     pub fn refuse_distinct(&self, distinct: bool) -> Result<()> {
@@ -69,29 +70,42 @@ impl Aggregate {
         Ok(())
     }
 
-    fn groups(&self, args: &AccumulatorArgs) -> Result<ManyGroups> {
-        let types: Vec<_> =
-            args.expr_fields.iter().map(|field| field.data_type().clone()).collect();
-        self.bind_physical(args.exprs, &types, args.is_distinct)
-    }
-
     pub fn bind_physical(
         &self,
         exprs: &[Arc<dyn PhysicalExpr>],
         types: &[DataType],
         distinct: bool,
-    ) -> Result<ManyGroups> {
+    ) -> Result<(Layout, Box<dyn GroupState>)> {
         self.refuse_distinct(distinct)?;
         let arguments = Arguments::from_physical(&self.signature, exprs, types)?;
-        Ok(ManyGroups { layout: arguments.layout(), state: (self.bind)(&arguments)? })
+        Ok((arguments.layout(), (self.bind)(&arguments)?))
     }
 }
 
-/// Holds nothing of any one call, so that a plan can name it and another process look it up.
-#[derive(Debug)]
-struct Udaf {
-    declared: &'static Aggregate,
+/// Holds nothing that changes a result, so that a plan can name it and another process look it up.
+#[derive(Clone, Debug)]
+pub struct Udaf {
+    pub declared: &'static Aggregate,
     signature: logical_expr::Signature,
+    pub allowance: Allowance,
+    pub usage: Usage,
+}
+
+impl Udaf {
+    pub fn of(function: &AggregateUDF) -> Option<&Self> {
+        function.inner().downcast_ref()
+    }
+
+    fn groups(&self, args: &AccumulatorArgs) -> Result<ManyGroups> {
+        let types: Vec<_> =
+            args.expr_fields.iter().map(|field| field.data_type().clone()).collect();
+        let (layout, state) = self.declared.bind_physical(args.exprs, &types, args.is_distinct)?;
+        Ok(ManyGroups {
+            layout,
+            state,
+            budget: self.allowance.budget(self.declared.signature.name),
+        })
+    }
 }
 
 impl PartialEq for Udaf {
@@ -136,11 +150,11 @@ impl AggregateUDFImpl for Udaf {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(OneGroup::new(self.declared.groups(&args)?)?))
+        Ok(Box::new(OneGroup::new(self.groups(&args)?, self.usage.clone())?))
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(SlidingFrame::new(self.declared.groups(&args)?)?))
+        Ok(Box::new(SlidingFrame::new(self.groups(&args)?, self.usage.clone())?))
     }
 
     fn groups_accumulator_supported(&self, _args: AccumulatorArgs) -> bool {
@@ -151,7 +165,7 @@ impl AggregateUDFImpl for Udaf {
         &self,
         args: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(self.declared.groups(&args)?))
+        Ok(Box::new(self.groups(&args)?))
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {

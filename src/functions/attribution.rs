@@ -13,8 +13,8 @@ use super::report::{Lists, report, report_type};
 use crate::kernel::attribution::Model;
 use crate::kernel::event::Label;
 use crate::state::{
-    Arguments, GroupState, Kind, LabeledEvents, LabeledGroups, Parameter, Payload, Rows, Signature,
-    TimeScale, from_ticks,
+    Arguments, Budget, GroupState, Kind, LabeledEvents, LabeledGroups, Parameter, Payload, Rows,
+    Signature, TimeScale, from_ticks,
 };
 
 const FORM: &[Parameter] = &[
@@ -24,6 +24,11 @@ const FORM: &[Parameter] = &[
     Parameter::new("touch", Kind::Label),
     Parameter::new("goal_value", Kind::Number),
 ];
+
+/// A row as a touch and as a goal, in vectors that double, and its time.
+const ROW_BYTES: usize = 2 * (size_of::<(i64, Label)>() + size_of::<(i64, Label, u64)>()) + 8;
+/// Two times, a label and a credit.
+const ELEMENT_BYTES: usize = size_of::<(i64, i64, Label, f64)>();
 
 pub static ATTRIBUTION: Aggregate = report(
     Signature { name: "attribution", forms: &[FORM] },
@@ -45,7 +50,9 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
     })?;
     let time_type = arguments.data_type(Parameter::TIME.name).clone();
     let types = [arguments.data_type("touch"), &DataType::Float64];
-    LabeledEvents::boxed(types, payload, move |users| finish(users, model, window, &time_type))
+    LabeledEvents::boxed(types, payload, move |users, budget| {
+        finish(users, model, window, &time_type, budget)
+    })
 }
 
 /// The goal's label tells whether there is one, and orders tied goals. The word is its value.
@@ -65,9 +72,14 @@ fn finish(
     model: Model,
     window: u64,
     time_type: &DataType,
+    budget: &mut Budget,
 ) -> Result<ArrayRef> {
-    let (mut lists, mut goal_ts, mut touch_ts) =
-        (Lists::new("attribution"), Int64Builder::new(), Int64Builder::new());
+    budget.scratch(users.longest() * ROW_BYTES)?;
+    let (mut lists, mut goal_ts, mut touch_ts) = (
+        Lists::new("attribution", ELEMENT_BYTES),
+        Int64Builder::with_capacity(0),
+        Int64Builder::with_capacity(0),
+    );
     let (mut labels, mut credits) = (Vec::new(), Vec::new());
     for user in users.iter() {
         let (mut touches, mut goals) = (Vec::new(), Vec::new());
@@ -84,6 +96,7 @@ fn finish(
                 .iter()
                 .map(|&(goal, ..)| model.credited(&times, goal, window).len().max(1) as u64)
                 .sum(),
+            budget,
         )?;
         for (goal, _, value) in goals {
             let credited = model.credited(&times, goal, window);
@@ -103,7 +116,7 @@ fn finish(
     lists.of_structs([
         ("goal_ts", from_ticks(goal_ts.finish(), time_type)?),
         ("touch_ts", from_ticks(touch_ts.finish(), time_type)?),
-        ("touch", users.values(0, &labels)?),
+        ("touch", users.values(0, &labels, budget)?),
         ("credit", Arc::new(Float64Array::from(credits))),
     ])
 }

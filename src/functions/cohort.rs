@@ -24,6 +24,8 @@ const PERIODS: Parameter = Parameter::constant("periods");
 const OPTIONS: Parameter =
     Parameter::new("options", Kind::Options(&[Parameter::constant("zone"), PERIODS]));
 
+/// A cell, and half of its 42 bytes in the result, whose columns do not grow.
+const ELEMENT_BYTES: usize = size_of::<Cell>() + 21;
 const DEFAULT_PERIODS_OF_EVERY: i64 = 31;
 /// In the order of [`State`](crate::kernel::cohort::State).
 const STATES: [&str; 5] = ["new", "retained", "resurrected", "dormant", "inactive"];
@@ -65,9 +67,9 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
     };
     let mut days = Days::new(Clock { zone: arguments.zone()?, ticks_per_second });
 
-    Ok(events(2, false, move |mut users| {
+    Ok(events(2, false, move |mut users, budget| {
         let (mut lists, mut cells, mut starts, mut returns) =
-            (Lists::new("cohort"), Vec::new(), Vec::new(), Vec::new());
+            (Lists::new("cohort", ELEMENT_BYTES), Vec::new(), Vec::new(), Vec::new());
         let add = |events: &[Event]| {
             let mut latest = (i64::MIN, 0);
             for event in events {
@@ -87,6 +89,7 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
             starts.truncate(if every { usize::MAX } else { 1 });
             let outcome = lists.begin(
                 starts.iter().map(|&start| triangle.len(start)).fold(0, u64::saturating_add),
+                budget,
             );
             starts
                 .drain(..)

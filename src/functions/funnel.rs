@@ -14,8 +14,8 @@ use super::report::{Lists, report, report_type};
 use crate::kernel::attempt::{Attempts, Row, Rules};
 use crate::kernel::event::{Label, MAX_CONDITIONS};
 use crate::state::{
-    Arguments, GroupState, Kind, Labeled, LabeledEvents, LabeledGroups, Parameter, Payload, Rows,
-    Signature, events, from_ticks, option_type,
+    Arguments, Budget, GroupState, Kind, Labeled, LabeledEvents, LabeledGroups, Parameter, Payload,
+    Rows, Signature, events, from_ticks, option_type,
 };
 
 const WINDOW: Parameter = Parameter::constant("window");
@@ -60,7 +60,8 @@ fn returns(types: &[DataType]) -> DataType {
             .into_iter()
             .chain(always)
             .chain(optional("entry", "carry"))
-            .chain(optional("value", "carry")),
+            .chain(optional("value", "carry"))
+            .chain([("reached", DataType::Int64)]),
     )
 }
 
@@ -95,23 +96,23 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
         has_carry: option("carry").is_some(),
     };
     if !arguments.has(OPTIONS.name) {
-        return Ok(events(steps, false, move |mut users| {
-            let (mut output, mut rows) = (Output::new(), Vec::new());
+        return Ok(events(steps, false, move |mut users, budget| {
+            let (mut output, mut rows) = (funnel.output(), row_buffer(users.longest, budget)?);
             let add = |events: &[_]| {
                 rows.clear();
                 rows.extend(events.iter().copied().map(Row::from));
-                funnel.add(&rows, &mut output)
+                funnel.add(&rows, &mut output, budget)
             };
             users.map(|_| None, add).into_iter().collect::<Result<()>>()?;
-            funnel.finish(output, None)
+            funnel.finish(output, None, budget)
         }));
     }
     let types = LABELS.map(|name| option(name).unwrap_or(&DataType::Null));
     LabeledEvents::boxed(
         types,
         move |rows| payload(rows, steps),
-        move |users| {
-            let (mut output, mut rows) = (Output::new(), Vec::new());
+        move |users, budget| {
+            let (mut output, mut rows) = (funnel.output(), row_buffer(users.longest(), budget)?);
             for user in users.iter() {
                 rows.clear();
                 rows.extend(user.map(|Labeled { event, word, labels: [hold, per, carry] }| Row {
@@ -122,11 +123,16 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
                     carry,
                 }));
                 rows.sort_unstable_by_key(|row| (row.hold, row.event.time, row.carry));
-                funnel.add(&rows, &mut output)?;
+                funnel.add(&rows, &mut output, budget)?;
             }
-            funnel.finish(output, Some(users))
+            funnel.finish(output, Some(users), budget)
         },
     )
+}
+
+fn row_buffer<'a>(rows: usize, budget: &mut Budget) -> Result<Vec<Row<'a>>> {
+    budget.spend(rows * size_of::<Row>())?;
+    Ok(Vec::with_capacity(rows))
 }
 
 fn wrong_length(steps: usize) -> String {
@@ -177,17 +183,32 @@ struct Output<'a> {
     value: Vec<Label<'a>>,
 }
 
-impl Output<'_> {
-    fn new() -> Self {
-        let (hit, ts, since_prev, since_start, per, entry, value) = Default::default();
-        Self { lists: Lists::new("funnel"), hit, ts, since_prev, since_start, per, entry, value }
-    }
-}
-
 impl Funnel {
-    fn add<'a>(&mut self, rows: &[Row<'a>], output: &mut Output<'a>) -> Result<()> {
+    fn output<'a>(&self) -> Output<'a> {
+        let labels = usize::from(self.has_per) + 2 * usize::from(self.has_carry);
+        // Four numbers in growing vectors, and the step.
+        let element_bytes = 5 * size_of::<i64>() + labels * size_of::<Label>();
+        Output {
+            lists: Lists::new("funnel", element_bytes),
+            hit: Int64Builder::with_capacity(0),
+            ts: Int64Builder::with_capacity(0),
+            since_prev: Float64Builder::with_capacity(0),
+            since_start: Float64Builder::with_capacity(0),
+            per: Vec::new(),
+            entry: Vec::new(),
+            value: Vec::new(),
+        }
+    }
+
+    fn add<'a>(
+        &mut self,
+        rows: &[Row<'a>],
+        output: &mut Output<'a>,
+        budget: &mut Budget,
+    ) -> Result<()> {
+        budget.scratch(self.attempts.scratch_bytes(rows))?;
         let winners = self.attempts.winners(rows);
-        output.lists.begin((winners.len() * self.steps) as u64)?;
+        output.lists.begin((winners.len() * self.steps) as u64, budget)?;
         for (per, reached) in winners {
             for step in 0..self.steps {
                 let time = reached.get(step).map(|&(time, _)| time);
@@ -208,8 +229,15 @@ impl Funnel {
         Ok(())
     }
 
-    fn finish(&self, mut output: Output, labeled: Option<&LabeledGroups<3>>) -> Result<ArrayRef> {
+    fn finish(
+        &self,
+        mut output: Output,
+        labeled: Option<&LabeledGroups<3>>,
+        budget: &mut Budget,
+    ) -> Result<ArrayRef> {
         let hit = output.hit.finish();
+        // A builder writes 0 under a NULL, so the two columns share their numbers.
+        let reached = Int64Array::new(hit.values().clone(), None);
         let mut columns: Vec<(_, ArrayRef)> = vec![
             (
                 "step",
@@ -223,14 +251,15 @@ impl Funnel {
             ("since_start", Arc::new(output.since_start.finish())),
         ];
         if let Some(labeled) = labeled.filter(|_| self.has_per) {
-            columns.insert(0, ("per", labeled.values(1, &output.per)?));
+            columns.insert(0, ("per", labeled.values(1, &output.per, budget)?));
         }
         if let Some(labeled) = labeled.filter(|_| self.has_carry) {
             columns.extend([
-                ("entry", labeled.values(2, &output.entry)?),
-                ("value", labeled.values(2, &output.value)?),
+                ("entry", labeled.values(2, &output.entry, budget)?),
+                ("value", labeled.values(2, &output.value, budget)?),
             ]);
         }
+        columns.push(("reached", Arc::new(reached)));
         output.lists.of_structs(columns)
     }
 }

@@ -16,6 +16,7 @@ mod rewrite;
 pub(crate) mod scalar;
 mod sequence;
 mod sessionize;
+mod usage;
 mod window_funnel;
 
 use std::sync::Arc;
@@ -24,11 +25,12 @@ use datafusion::arrow::array::{ArrayRef, ListArray};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{DataFusionError, Result, resources_datafusion_err};
-use datafusion::execution::FunctionRegistry;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
-use aggregate::Aggregate;
-use scalar::Scalar;
+use crate::state::Allowance;
+use aggregate::{Aggregate, Udaf};
+use scalar::{Scalar, Udf};
 
 /// Every aggregate function. Registered without [`register_all`], they take UTC for the session's
 /// time zone.
@@ -83,11 +85,29 @@ pub fn register_all(registry: &mut dyn FunctionRegistry) -> Result<()> {
     for function in all_windows().into_iter().filter(|function| is_free(function.name())) {
         registry.register_udwf(function)?;
     }
-    match registry.register_function_rewrite(Arc::new(rewrite::BindConstants)) {
+    let rewrites = registry.register_function_rewrite(Arc::new(rewrite::BindConstants));
+    match rewrites.and_then(|()| registry.register_function_rewrite(Arc::new(usage::NoteUsage))) {
         // A registry that only stores functions plans no queries.
         Err(DataFusionError::NotImplemented(_)) => Ok(()),
         result => result,
     }
+}
+
+/// Holds the registered functions to the memory limit that `state` has now.
+pub(crate) fn apply_memory_limit(state: &mut SessionState) -> Result<()> {
+    let allowance = Allowance::like(state.runtime_env().memory_pool.as_ref());
+    let is_stale = |other: &Allowance| other.bytes() != allowance.bytes();
+    let aggregates = state.aggregate_functions().values().filter_map(|udaf| Udaf::of(udaf));
+    for mut udaf in Vec::from_iter(aggregates.filter(|udaf| is_stale(&udaf.allowance)).cloned()) {
+        udaf.allowance = allowance.clone();
+        state.register_udaf(Arc::new(udaf.into()))?;
+    }
+    let scalars = state.scalar_functions().values().filter_map(|udf| Udf::of(udf));
+    for mut udf in Vec::from_iter(scalars.filter(|udf| is_stale(&udf.allowance)).cloned()) {
+        udf.allowance = allowance.clone();
+        state.register_udf(Arc::new(udf.into()))?;
+    }
+    Ok(())
 }
 
 pub(crate) fn list_type(element: DataType) -> DataType {

@@ -61,14 +61,15 @@ fn bind_path(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
     let most = arguments.integer(MAX_LEN.name, 1..=MOST_ELEMENTS)?;
     let (mode, is_anchored) =
         (arguments.parse(MODE.name, PathMode::parse)?, arguments.has(ANCHOR.name));
-    LabeledEvents::boxed([arguments.data_type(LABEL.name)], payload, move |users| {
-        let (mut lists, mut labels) = (Lists::new("event_path"), Vec::new());
+    LabeledEvents::boxed([arguments.data_type(LABEL.name)], payload, move |users, budget| {
+        budget.scratch(users.longest() * (size_of::<Node>() + 2 * size_of::<Label>()))?;
+        let (mut lists, mut labels) = (Lists::new("event_path", size_of::<Label>()), Vec::new());
         for user in users.iter() {
             let path = mode.path(&mut nodes(user), most, is_anchored);
-            lists.begin(path.len() as u64)?;
+            lists.begin(path.len() as u64, budget)?;
             labels.extend(path);
         }
-        lists.of_values(users.values(0, &labels)?)
+        lists.of_values(users.values(0, &labels, budget)?)
     })
 }
 
@@ -99,12 +100,9 @@ fn bind_next_node(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
         _ => {}
     }
     let walk = NextNode { forward, base, steps };
-    LabeledEvents::boxed([arguments.data_type(VALUE.name)], payload, move |users| {
-        users.values(
-            0,
-            &Vec::from_iter(
-                users.iter().map(|user| walk.find(&mut nodes(user)).unwrap_or(Label::NULL)),
-            ),
-        )
+    LabeledEvents::boxed([arguments.data_type(VALUE.name)], payload, move |users, budget| {
+        budget.scratch(users.longest() * size_of::<Node>())?;
+        let next = users.iter().map(|user| walk.find(&mut nodes(user)).unwrap_or(Label::NULL));
+        users.values(0, &Vec::from_iter(next), budget)
     })
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StructArray, new_empty_array};
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{Result, ScalarValue, internal_err, resources_err};
+use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
 
 use super::aggregate::{Aggregate, Bind};
 use super::{list, list_type};
-use crate::state::Signature;
+use crate::state::{Budget, Signature};
 
 pub const MOST_ELEMENTS: usize = 10_000_000;
 
@@ -34,24 +34,27 @@ pub fn report_type<'a>(fields: impl IntoIterator<Item = (&'a str, DataType)>) ->
 /// The bounds of each user's list.
 pub struct Lists {
     function: &'static str,
+    element_bytes: usize,
     ends: Vec<usize>,
 }
 
 impl Lists {
-    pub fn new(function: &'static str) -> Self {
-        Self { function, ends: vec![0] }
+    /// Building an element takes `element_bytes`, apart from the values of its labels.
+    pub fn new(function: &'static str, element_bytes: usize) -> Self {
+        Self { function, element_bytes, ends: vec![0] }
     }
 
     /// Announces the next user's list, before it is built.
-    pub fn begin(&mut self, elements: u64) -> Result<()> {
+    pub fn begin(&mut self, elements: u64, budget: &mut Budget) -> Result<()> {
         if elements > MOST_ELEMENTS as u64 {
-            return resources_err!(
+            return exec_err!(
                 "{}: one group would get {elements} elements, and the limit is 10 million",
                 self.function
             );
         }
         self.ends.push(self.ends[self.ends.len() - 1] + elements as usize);
-        Ok(())
+        // A growing vector may be twice as large as its contents.
+        budget.spend(2 * (size_of::<usize>() + elements as usize * self.element_bytes))
     }
 
     pub fn of_values(self, elements: ArrayRef) -> Result<ArrayRef> {

@@ -18,7 +18,8 @@ pub static RETENTION: Aggregate = Aggregate::new(
 
 fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
     let conditions = arguments.conditions();
-    Ok(Flags::boxed(conditions, move |users, nulls| {
+    Ok(Flags::boxed(conditions, move |users, nulls, budget| {
+        budget.spend(users.len() * (conditions + size_of::<i32>()))?;
         let offsets = (0..=users.len()).map(|user| user * conditions);
         let mut retained = vec![0; users.len() * conditions];
         let entrants =

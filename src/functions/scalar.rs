@@ -1,5 +1,6 @@
 //! Turns the declaration of a scalar function into a `ScalarUDF`.
 
+use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::reference;
-use crate::state::Signature;
+use crate::state::{Allowance, Budget, Signature};
 
 /// All that is particular to one scalar function.
 #[derive(Debug)]
@@ -30,6 +31,8 @@ pub struct Call<'a> {
     pub rows: usize,
     arguments: &'a [ColumnarValue],
     pub config: &'a ConfigOptions,
+    /// For a result that may be far larger than the arguments.
+    pub budget: RefCell<&'a mut Budget>,
 }
 
 impl Call<'_> {
@@ -66,19 +69,26 @@ impl Scalar {
         let reads_session = self.signature.forms.iter().all(|form| form.is_empty());
         let volatility = if reads_session { Volatility::Stable } else { Volatility::Immutable };
         let signature = logical_expr::Signature::user_defined(volatility);
-        Arc::new(Udf { declared: self, signature }.into())
+        Arc::new(Udf { declared: self, signature, allowance: Allowance::default() }.into())
     }
 
     /// Whether `function` is this one, and not a host's function of the same name.
     pub fn is(&self, function: &ScalarUDF) -> bool {
-        function.inner().downcast_ref::<Udf>().is_some() && function.name() == self.signature.name
+        Udf::of(function).is_some() && function.name() == self.signature.name
     }
 }
 
-#[derive(Debug)]
-struct Udf {
+#[derive(Clone, Debug)]
+pub struct Udf {
     declared: &'static Scalar,
     signature: logical_expr::Signature,
+    pub allowance: Allowance,
+}
+
+impl Udf {
+    pub fn of(function: &ScalarUDF) -> Option<&Self> {
+        function.inner().downcast_ref()
+    }
 }
 
 impl PartialEq for Udf {
@@ -115,11 +125,13 @@ impl ScalarUDFImpl for Udf {
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let constant = args.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
+        let mut budget = self.allowance.budget(self.declared.signature.name);
         let result = (self.declared.invoke)(&Call {
             function: self.declared.signature.name,
             rows: if constant { 1 } else { args.number_rows },
             arguments: &args.args,
             config: &args.config_options,
+            budget: RefCell::new(&mut budget),
         })?;
         Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
     }

@@ -25,7 +25,7 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
     let window = arguments.duration("window")?;
     let mode = arguments.parse("mode", Mode::parse)?;
     let mut funnel = Funnel::new(window, mode, arguments.conditions());
-    Ok(events(arguments.conditions(), mode.sees_foreign_rows(), move |mut users| {
+    Ok(events(arguments.conditions(), mode.sees_foreign_rows(), move |mut users, _| {
         let depths = users.map(
             |met| (met & 0b11 != 0b11).then_some(met as i32 & 1),
             |events| funnel.depth(events) as i32,

@@ -8,12 +8,27 @@ use datafusion::arrow::compute::kernels::concat::concat;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
-use super::{GroupState, Layout};
+use super::{Budget, GroupState, Layout, WindowResults, pieces};
+
+/// A single group is counted after every so many bytes of input.
+const PIECE_BYTES: usize = 4 << 20;
+
+/// How a call's accumulator is going to be evaluated.
+#[derive(Clone, Debug, Default)]
+pub enum Usage {
+    /// Perhaps many times.
+    #[default]
+    Unknown,
+    /// Once, at the end.
+    Aggregate,
+    Window(Arc<WindowResults>),
+}
 
 /// For GROUP BY.
 pub struct ManyGroups {
     pub layout: Layout,
     pub state: Box<dyn GroupState>,
+    pub budget: Budget,
 }
 
 impl Debug for ManyGroups {
@@ -50,7 +65,11 @@ impl GroupsAccumulator for ManyGroups {
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        self.state.take_results(emit)
+        // DataFusion has counted the state, but not its copy.
+        self.budget.hold(self.state.heap_bytes())?;
+        let results = self.state.take_results(emit, &mut self.budget)?;
+        self.budget.hold(0)?;
+        Ok(results)
     }
 
     fn size(&self) -> usize {
@@ -60,37 +79,78 @@ impl GroupsAccumulator for ManyGroups {
 
 /// For a query without GROUP BY, and for window frames that only grow.
 #[derive(Debug)]
-pub struct OneGroup(ManyGroups);
+pub struct OneGroup {
+    groups: ManyGroups,
+    usage: Usage,
+    rows: usize,
+}
 
 impl OneGroup {
-    pub fn new(mut groups: ManyGroups) -> Result<Self> {
+    pub fn new(mut groups: ManyGroups, usage: Usage) -> Result<Self> {
         // The group exists even if no row ever arrives.
         groups.state.merge(&LargeBinaryArray::new_null(1), &[0], 1)?;
-        Ok(Self(groups))
+        Ok(Self { groups, usage, rows: 0 })
+    }
+
+    /// Holds the state, and the copy that emitting it makes.
+    fn count(&mut self) -> Result<()> {
+        self.groups.budget.hold(2 * self.groups.state.heap_bytes())
+    }
+
+    /// The value of a `result` for a frame of so many `rows`.
+    fn value(&self, mut result: ArrayRef, rows: usize) -> Result<ScalarValue> {
+        if let Usage::Window(results) = &self.usage {
+            // A list's value keeps the result's buffers alive.
+            result.shrink_to_fit();
+            results.add(&result, rows)?;
+        }
+        ScalarValue::try_from_array(&result, 0)
     }
 }
 
 impl Accumulator for OneGroup {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0.update_batch(values, &vec![0; values[0].len()], None, 1)
+        let (rows, layout) = (values[0].len(), &self.groups.layout);
+        let columns = Vec::from_iter(layout.columns.iter().map(|&index| values[index].clone()));
+        for (piece, _) in pieces(&columns, 0..rows, PIECE_BYTES / 64, PIECE_BYTES) {
+            let cut = |values: &ArrayRef| match piece.len() == rows {
+                true => values.clone(),
+                false => values.slice(piece.start, piece.len()),
+            };
+            let values = Vec::from_iter(values.iter().map(cut));
+            self.groups.update_batch(&values, &vec![0; piece.len()], None, 1)?;
+            self.count()?;
+        }
+        self.rows += rows;
+        Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.0.merge_batch(states, &vec![0; states[0].len()], 1)
+        self.groups.merge_batch(states, &vec![0; states[0].len()], 1)?;
+        self.count()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        let states = self.0.state.take_states(EmitTo::All)?;
+        let states = self.groups.state.take_states(EmitTo::All)?;
+        self.count()?;
         Ok(vec![ScalarValue::try_from_array(&states, 0)?])
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        // A window evaluates after every row, so the state must survive.
-        ScalarValue::try_from_array(&self.0.state.clone_state().take_results(EmitTo::All)?, 0)
+        let ManyGroups { state, budget, .. } = &mut self.groups;
+        let result = if matches!(self.usage, Usage::Aggregate) {
+            state.take_results(EmitTo::All, budget)?
+        } else {
+            // A window evaluates after every row, so the state must survive.
+            budget.spend(state.heap_bytes())?;
+            state.clone_state().take_results(EmitTo::All, budget)?
+        };
+        self.count()?;
+        self.value(result, self.rows)
     }
 
     fn size(&self) -> usize {
-        size_of_val(self) + self.0.size()
+        size_of_val(self) + self.groups.size()
     }
 }
 
@@ -102,12 +162,20 @@ pub struct SlidingFrame {
 }
 
 impl SlidingFrame {
-    pub fn new(groups: ManyGroups) -> Result<Self> {
-        Ok(Self { blank: OneGroup::new(groups)?, rows: Arc::new(LargeBinaryArray::new_null(0)) })
+    pub fn new(groups: ManyGroups, usage: Usage) -> Result<Self> {
+        Ok(Self {
+            blank: OneGroup::new(groups, usage)?,
+            rows: Arc::new(LargeBinaryArray::new_null(0)),
+        })
+    }
+
+    /// Holds the rows, and the copy that adding one makes.
+    fn count(&mut self) -> Result<()> {
+        self.blank.groups.budget.hold(2 * self.rows.get_buffer_memory_size())
     }
 
     fn merged(&self) -> Result<Box<dyn GroupState>> {
-        let mut state = self.blank.0.state.clone_state();
+        let mut state = self.blank.groups.state.clone_state();
         state.merge(self.rows.as_binary(), &vec![0; self.rows.len()], 1)?;
         Ok(state)
     }
@@ -115,12 +183,12 @@ impl SlidingFrame {
 
 impl Accumulator for SlidingFrame {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.merge_batch(&self.blank.0.convert_to_state(values, None)?)
+        self.merge_batch(&self.blank.groups.convert_to_state(values, None)?)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
         self.rows = concat(&[&self.rows, &states[0]])?;
-        Ok(())
+        self.count()
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
@@ -138,7 +206,12 @@ impl Accumulator for SlidingFrame {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        ScalarValue::try_from_array(&self.merged()?.take_results(EmitTo::All)?, 0)
+        let mut state = self.merged()?;
+        let budget = &mut self.blank.groups.budget;
+        budget.spend(2 * state.heap_bytes())?;
+        let result = state.take_results(EmitTo::All, budget)?;
+        self.count()?;
+        self.blank.value(result, self.rows.len())
     }
 
     fn size(&self) -> usize {

@@ -290,6 +290,11 @@ impl<R: Record> Grouped<R> {
         Self { offsets, records, nulls: usable }
     }
 
+    /// The number of records of the largest group.
+    pub fn longest(&self) -> usize {
+        self.offsets.windows(2).map(|bounds| bounds[1] - bounds[0]).max().unwrap_or(0)
+    }
+
     pub fn slices(&mut self) -> impl ExactSizeIterator<Item = &mut [R]> {
         let mut rest = self.records.as_mut_slice();
         self.offsets.windows(2).map(move |bounds| {

@@ -6,7 +6,7 @@ use datafusion::logical_expr::EmitTo;
 
 use super::buffer::{EventBuffer, Grouped};
 use super::time::to_ticks;
-use super::{GroupState, Rows};
+use super::{Budget, GroupState, Rows};
 
 /// Surplus times that are not worth a compaction.
 const SLACK: usize = 4 * 1024;
@@ -91,7 +91,7 @@ where
         Ok(groups.into_states())
     }
 
-    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+    fn take_results(&mut self, emit: EmitTo, _: &mut Budget) -> Result<ArrayRef> {
         let mut groups = self.take(emit);
         groups.shorten(|times| {
             let kept = move_earliest_to_front(times, self.limit);

@@ -8,7 +8,7 @@ use datafusion::logical_expr::EmitTo;
 
 use super::buffer::{EventBuffer, Grouped, Record};
 use super::time::to_ticks;
-use super::{GroupState, Rows};
+use super::{Budget, GroupState, Rows};
 use crate::kernel::event::{Event, sort};
 
 /// An [`Event`] of up to eight conditions. Fresh memory is the buffer's main cost, and this needs little more than half.
@@ -42,6 +42,8 @@ impl From<Narrow> for Event {
 /// The events of the groups that are being emitted.
 pub struct Histories {
     records: Records,
+    /// The number of events of the largest group.
+    pub longest: usize,
     /// NULL for the groups without a usable row.
     pub nulls: Option<NullBuffer>,
 }
@@ -76,6 +78,7 @@ fn map<R: Record + Into<Event>, T>(
         let records = records.iter().copied().map(R::into);
         obvious(records.clone().fold(0, |met, event| met | event.mask)).unwrap_or_else(|| {
             events.clear();
+            events.reserve_exact(records.len());
             events.extend(records);
             sort(&mut events);
             kernel(&events)
@@ -88,7 +91,7 @@ fn map<R: Record + Into<Event>, T>(
 /// meet no condition are dropped on arrival, unless `keep_foreign`.
 pub fn events<F>(conditions: usize, keep_foreign: bool, finish: F) -> Box<dyn GroupState>
 where
-    F: FnMut(Histories) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
+    F: FnMut(Histories, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
     if conditions <= 8 {
         Box::new(Events {
@@ -129,7 +132,7 @@ fn records<'a, R: From<Event>>(
 impl<R, F> GroupState for Events<R, F>
 where
     R: Record + From<Event> + Into<Event>,
-    F: FnMut(Histories) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
+    F: FnMut(Histories, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
     fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
         let (times, keep_foreign) = (to_ticks(&rows.columns[0])?, self.keep_foreign);
@@ -151,9 +154,12 @@ where
         Ok(self.buffer.take(emit).into_states())
     }
 
-    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+    fn take_results(&mut self, emit: EmitTo, budget: &mut Budget) -> Result<ArrayRef> {
         let mut groups = self.buffer.take(emit);
-        (self.finish)(Histories { nulls: groups.nulls.take(), records: (self.wrap)(groups) })
+        let (longest, nulls) = (groups.longest(), groups.nulls.take());
+        // One group's events are widened, and then sorted with as much room again.
+        budget.spend(longest * 2 * size_of::<Event>() + size_of_val(&groups.offsets[..]))?;
+        (self.finish)(Histories { records: (self.wrap)(groups), longest, nulls }, budget)
     }
 
     fn heap_bytes(&self) -> usize {

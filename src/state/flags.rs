@@ -7,7 +7,7 @@ use datafusion::logical_expr::EmitTo;
 
 use super::rows::includes;
 use super::seen::Seen;
-use super::{GroupState, Rows};
+use super::{Budget, GroupState, Rows};
 use crate::kernel::event::MAX_CONDITIONS;
 
 /// One bit for each group and condition. `finish` gets the groups' words side by side.
@@ -21,7 +21,7 @@ pub struct Flags<F> {
 
 impl<F> Flags<F>
 where
-    F: Fn(std::slice::ChunksExact<u64>, Option<NullBuffer>) -> Result<ArrayRef>,
+    F: Fn(std::slice::ChunksExact<u64>, Option<NullBuffer>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
     pub fn boxed(conditions: usize, finish: F) -> Box<dyn GroupState> {
@@ -51,7 +51,7 @@ where
 
 impl<F> GroupState for Flags<F>
 where
-    F: Fn(std::slice::ChunksExact<u64>, Option<NullBuffer>) -> Result<ArrayRef>,
+    F: Fn(std::slice::ChunksExact<u64>, Option<NullBuffer>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
     fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
@@ -89,9 +89,9 @@ where
         Ok(self.states(words, nulls))
     }
 
-    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+    fn take_results(&mut self, emit: EmitTo, budget: &mut Budget) -> Result<ArrayRef> {
         let (words, nulls) = self.take(emit);
-        (self.finish)(words.chunks_exact(self.words_per_group), nulls)
+        (self.finish)(words.chunks_exact(self.words_per_group), nulls, budget)
     }
 
     fn heap_bytes(&self) -> usize {

@@ -10,14 +10,15 @@ use datafusion::arrow::array::{Array, ArrayRef, LargeBinaryArray, new_null_array
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::Result;
 use datafusion::common::utils::normalize_float_zero;
+use datafusion::common::{Result, resources_err};
 use datafusion::logical_expr::EmitTo;
 
 use super::buffer::{EventBuffer, Grouped, Record};
 use super::rows::includes;
 use super::time::to_ticks;
-use super::{GroupState, Rows};
+use super::window::MOST_ARRAY_BYTES;
+use super::{Budget, GroupState, Rows};
 use crate::kernel::event::{Event, Label};
 
 /// What a function takes from a batch besides times and conditions.
@@ -74,6 +75,11 @@ pub struct LabeledGroups<const N: usize> {
 }
 
 impl<const N: usize> LabeledGroups<N> {
+    /// The number of rows of the largest group.
+    pub fn longest(&self) -> usize {
+        self.groups.longest()
+    }
+
     /// Each group's rows, in no order.
     pub fn iter(&self) -> impl Iterator<Item = impl Iterator<Item = Labeled<'_, N>>> {
         self.groups.offsets.windows(2).map(|bounds| {
@@ -86,10 +92,21 @@ impl<const N: usize> LabeledGroups<N> {
     }
 
     /// The values that some labels of one `column` stand for.
-    pub fn values(&self, column: usize, labels: &[Label]) -> Result<ArrayRef> {
+    pub fn values(&self, column: usize, labels: &[Label], budget: &mut Budget) -> Result<ArrayRef> {
         let (converter, data_type) = &self.codecs[column];
         let (parser, null) =
             (converter.parser(), converter.convert_columns(&[new_null_array(data_type, 1)])?);
+        let null_bytes = null.row(0).data().len();
+        let bytes: usize = labels.iter().map(|label| label.0.len().max(null_bytes)).sum();
+        // Decoding takes a slice and an offset or a view for each value, and for each element in it.
+        budget.spend(labels.len() * 32 + bytes * if data_type.is_nested() { 4 } else { 1 })?;
+        let has_short_offsets = !data_type.is_primitive()
+            && !matches!(data_type, DataType::LargeUtf8 | DataType::LargeBinary);
+        if has_short_offsets && bytes > MOST_ARRAY_BYTES {
+            return resources_err!(
+                "the labels in a result take more than 2 GB: use shorter labels, such as ids"
+            );
+        }
         let rows = labels
             .iter()
             .map(|&label| if label == Label::NULL { null.row(0) } else { parser.parse(label.0) });
@@ -109,7 +126,7 @@ pub struct LabeledEvents<const N: usize, P, F> {
 impl<const N: usize, P, F> LabeledEvents<N, P, F>
 where
     P: Fn(&Rows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
-    F: FnMut(&LabeledGroups<N>) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
+    F: FnMut(&LabeledGroups<N>, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
     pub fn boxed(types: [&DataType; N], payload: P, finish: F) -> Result<Box<dyn GroupState>> {
         let codec = |data_type: &DataType| {
@@ -168,7 +185,7 @@ where
     }
 
     fn states(groups: &Grouped<Entry>, bytes: &[u8]) -> LargeBinaryArray {
-        let mut states = Vec::<u8>::new();
+        let mut states = Vec::<u8>::with_capacity(groups.records.len() * HEAD + bytes.len());
         let lengths = groups.offsets.windows(2).map(|bounds| {
             let start = states.len();
             for entry in &groups.records[bounds[0]..bounds[1]] {
@@ -194,7 +211,7 @@ where
 impl<const N: usize, P, F> GroupState for LabeledEvents<N, P, F>
 where
     P: Fn(&Rows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
-    F: FnMut(&LabeledGroups<N>) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
+    F: FnMut(&LabeledGroups<N>, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
     fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
         let mut bytes = std::mem::take(&mut self.bytes);
@@ -235,9 +252,9 @@ where
         Ok(Self::states(&taken.groups, &taken.bytes))
     }
 
-    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+    fn take_results(&mut self, emit: EmitTo, budget: &mut Budget) -> Result<ArrayRef> {
         let taken = self.take(emit);
-        (self.finish)(&taken)
+        (self.finish)(&taken, budget)
     }
 
     fn heap_bytes(&self) -> usize {

@@ -5,6 +5,7 @@
 
 pub mod accumulator;
 mod arguments;
+mod budget;
 mod buffer;
 mod earliest;
 mod events;
@@ -15,12 +16,15 @@ mod seen;
 mod sets;
 mod signature;
 mod time;
+mod weight;
+mod window;
 
 use datafusion::arrow::array::{ArrayRef, LargeBinaryArray};
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
 pub use arguments::{Arguments, constant_value};
+pub use budget::{Allowance, Budget};
 pub use earliest::Earliest;
 pub use events::{Histories, events};
 pub use flags::Flags;
@@ -29,6 +33,8 @@ pub use rows::{Layout, Rows, pack_narrow, pack_wide, true_rows};
 pub use sets::{Fold, Sets, integer_ids};
 pub use signature::{Kind, Parameter, Signature, option_type};
 pub use time::{TimeScale, from_ticks, tick_at, to_ticks};
+pub use weight::{pieces, weight};
+pub use window::WindowResults;
 
 /// The state of one aggregate call, for many groups.
 ///
@@ -47,8 +53,9 @@ pub trait GroupState: CloneState + Send + Sync {
     /// Removes groups and gives their partial states.
     fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray>;
 
-    /// Removes groups and gives their results.
-    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef>;
+    /// Removes groups and gives their results. The caller allows for twice [`Self::heap_bytes`];
+    /// scratch space and results that may take more are asked of `budget` before they are built.
+    fn take_results(&mut self, emit: EmitTo, budget: &mut Budget) -> Result<ArrayRef>;
 
     /// Allocated memory, in O(1).
     fn heap_bytes(&self) -> usize;

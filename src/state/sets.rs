@@ -8,7 +8,7 @@ use datafusion::logical_expr::{ColumnarValue, EmitTo, Operator};
 use datafusion::physical_expr_common::datum::apply_cmp;
 
 use super::rows::true_rows;
-use super::{GroupState, Rows};
+use super::{Budget, GroupState, Rows};
 use crate::kernel::bitmap::{IdSet, decode, encode_id};
 
 /// How the sets of a group's rows combine.
@@ -40,7 +40,7 @@ pub fn integer_ids(array: &dyn Array) -> Option<ScalarBuffer<u64>> {
 
 impl<F> Sets<F>
 where
-    F: Fn(std::slice::ChunksExactMut<Option<IdSet>>) -> Result<ArrayRef>,
+    F: Fn(std::slice::ChunksExactMut<Option<IdSet>>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
     pub fn boxed(
@@ -97,12 +97,11 @@ where
     }
 
     fn take(&mut self, emit: EmitTo) -> Vec<Option<IdSet>> {
-        let slots = match emit {
-            EmitTo::All => std::mem::take(&mut self.slots),
-            EmitTo::First(groups) => {
-                EmitTo::First(groups * self.width()).take_needed(&mut self.slots)
-            }
+        let EmitTo::First(groups) = emit else {
+            self.set_bytes = 0;
+            return std::mem::take(&mut self.slots);
         };
+        let slots = EmitTo::First(groups * self.width()).take_needed(&mut self.slots);
         self.set_bytes -= slots.iter().flatten().map(IdSet::heap_bytes).sum::<usize>();
         slots
     }
@@ -110,12 +109,12 @@ where
 
 impl<F> GroupState for Sets<F>
 where
-    F: Fn(std::slice::ChunksExactMut<Option<IdSet>>) -> Result<ArrayRef>,
+    F: Fn(std::slice::ChunksExactMut<Option<IdSet>>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
     fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
         let width = self.width();
-        self.slots.resize(total * width, None);
+        self.slots.resize_with(total * width, || None);
         let integers = integer_ids(&rows.columns[0]);
         for (slot, members) in self.rows_by_slot(rows)?.iter().enumerate() {
             for row in members.set_indices() {
@@ -136,7 +135,7 @@ where
 
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
         let width = self.width();
-        self.slots.resize(total * width, None);
+        self.slots.resize_with(total * width, || None);
         for (state, group) in states.iter().zip(groups) {
             let mut state = state.unwrap_or_default();
             while !state.is_empty() {
@@ -172,10 +171,10 @@ where
         }))
     }
 
-    fn take_results(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+    fn take_results(&mut self, emit: EmitTo, budget: &mut Budget) -> Result<ArrayRef> {
         let width = self.width();
         let mut slots = self.take(emit);
-        (self.finish)(slots.chunks_exact_mut(width))
+        (self.finish)(slots.chunks_exact_mut(width), budget)
     }
 
     fn heap_bytes(&self) -> usize {

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::memory_pool::{FairSpillPool, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -26,6 +26,7 @@ use crate::support::{Table, metric, query, run_plan};
 
 const OPERATOR: &str = "BucketedAggregateExec";
 const AMPLE: usize = 1 << 32;
+const NO_LIMIT: usize = usize::MAX;
 const FUNNEL: &str = "window_funnel(86400, 'default', ts, event = 'view', event = 'cart')";
 
 const KEYS: [&str; 9] = [
@@ -121,7 +122,10 @@ impl Engine {
         let spill_folder = tempfile::tempdir().unwrap();
         let mode = DiskManagerMode::Directories(vec![spill_folder.path().into()]);
         let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(memory)))
+            .with_memory_pool(match memory {
+                NO_LIMIT => Arc::new(UnboundedMemoryPool::default()),
+                bytes => Arc::new(FairSpillPool::new(bytes)),
+            })
             .with_disk_manager_builder(
                 DiskManagerBuilder::default().with_mode(mode).with_max_temp_directory_size(disk),
             );
@@ -233,11 +237,52 @@ async fn other_shapes_of_query_keep_their_answers() {
         (format!("WITH RECURSIVE r(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM r JOIN {depths} ON u = i WHERE i < 3 AND d >= 0) SELECT * FROM r"), true),
         (format!("SELECT {FUNNEL} FROM e WHERE n > (SELECT avg(n) FROM e) GROUP BY u"), true),
         (format!("SELECT {FUNNEL}, array_agg(n ORDER BY n) FROM e GROUP BY u"), false),
-        (format!("SELECT {FUNNEL} FROM e GROUP BY ROLLUP (u)"), false),
+        (format!("SELECT {FUNNEL} FROM e GROUP BY ROLLUP (u)"), true),
+        (format!("SELECT event, n, grouping(event, n), {FUNNEL}, count(*), min(n) FROM e GROUP BY CUBE (event, n)"), true),
+        (format!("SELECT n, {FUNNEL}, count(*) FROM e GROUP BY GROUPING SETS ((n), (n), (), ())"), true),
+        (format!("SELECT n, {FUNNEL}, count(*) FROM e WHERE n + 0 < 0 GROUP BY GROUPING SETS ((n), (), ())"), true),
+        (format!("SELECT {FUNNEL} FROM e WHERE n + 0 < 0 GROUP BY GROUPING SETS ((n), (u))"), true),
         ("SELECT intersect_count(u, CAST(ts AS DATE), '1969-12-30', '1970-01-02') FROM e WHERE n > 2".into(), false),
     ] {
         let (got, plan) = engine.sorted(&sql).await;
         assert_eq!((shown(&plan).contains(OPERATOR), got), (is_bucketed, stock.sorted(&sql).await.0), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn lambdas_keep_their_variables() {
+    let events = events(&mut StdRng::seed_from_u64(6), 50, 100);
+    let engines =
+        [Engine::new(&events, SessionConfig::new(), AMPLE, u64::MAX).await, stock(&events).await];
+    for engine in &engines {
+        query(&engine.context, "SET datafusion.sql_parser.dialect = 'databricks'").await.unwrap();
+    }
+    let large = "array_transform([n], x -> x + u)[1] > 20";
+    let steps = Vec::from_iter((0..9).map(|step| format!("event = 'e{step}'"))).join(", ");
+    for sql in [
+        format!(
+            "SELECT u, retention({large}, event = 'view', {steps}), min(event) FROM e GROUP BY u"
+        ),
+        format!(
+            "SELECT u, retention(event = 'view', {steps}), min(event) FROM e WHERE {large} GROUP BY u"
+        ),
+    ] {
+        assert_eq!(engines[0].sorted(&sql).await.0, engines[1].sorted(&sql).await.0, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn without_a_limit_sorted_input_streams() {
+    let events = events(&mut StdRng::seed_from_u64(7), 1, 10);
+    for partitions in [1, 3] {
+        let config = SessionConfig::new().with_target_partitions(partitions);
+        let engine = Engine::new(&events, config, NO_LIMIT, u64::MAX).await;
+        let sql = "SELECT retention(true) FROM range(1000000000000) GROUP BY value LIMIT 2";
+        let plan = engine.context.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+        let shown = shown(&plan);
+        let mut aggregates = shown.lines().filter(|line| line.contains("AggregateExec"));
+        assert!(aggregates.all(|line| line.contains("ordering_mode=Sorted")), "{shown}");
+        assert_eq!(engine.sorted(sql).await.0, [["[1]"], ["[1]"]]);
     }
 }
 

@@ -109,10 +109,11 @@ pub fn funnel(window: i64, mode: &str, options: &[&str], events: &[Event]) -> St
         let (hit, ts) =
             (shown((step <= chain.len()).then_some(u8::from(row.is_some()))), shown(row.map(time)));
         format!(
-            "{{{per}step: {}, hit: {hit}, ts: {ts}, since_prev: {}, since_start: {}{carried}}}",
+            "{{{per}step: {}, hit: {hit}, ts: {ts}, since_prev: {}, since_start: {}{carried}, reached: {}}}",
             step + 1,
             since(step.checked_sub(1)),
-            since(Some(0))
+            since(Some(0)),
+            u8::from(step < chain.len())
         )
     };
     list(attempts.values().flat_map(|chains| {

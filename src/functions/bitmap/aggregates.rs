@@ -1,5 +1,6 @@
 //! Aggregates over bitmaps or plain integer ids.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use datafusion::arrow::array::Int64Array;
@@ -9,10 +10,10 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use roaring::RoaringTreemap;
 
 use super::build::TO_BITMAP;
-use super::{BITMAP_TYPE, write};
+use super::{BITMAP_TYPE, roaring, write};
 use crate::functions::aggregate::{Aggregate, Bind};
 use crate::kernel::bitmap::{IdSet, SetExpression, encode};
-use crate::state::{Arguments, Fold, GroupState, Kind, Parameter, Sets, Signature};
+use crate::state::{Arguments, Budget, Fold, GroupState, Kind, Parameter, Sets, Signature};
 
 type Forms = &'static [&'static [Parameter]];
 
@@ -81,24 +82,29 @@ enum Output {
 }
 
 fn fold(call: &Arguments, fold: Option<Fold>, output: Output) -> Result<Box<dyn GroupState>> {
-    Ok(state(call, fold, Vec::new(), output, |slots| slots[0].take()))
+    Ok(state(call, fold, Vec::new(), output, |slots, _| Ok(slots[0].take())))
 }
 
 fn intersect(call: &Arguments, output: Output) -> Result<Box<dyn GroupState>> {
     let keys = call.values_of(Kind::ListedKey).cloned().collect();
-    Ok(state(call, None, keys, output, |slots| {
-        slots.iter_mut().map(|slot| slot.take().unwrap_or_default()).reduce(|mut common, set| {
+    Ok(state(call, None, keys, output, |slots, _| {
+        // A key without a row leaves nothing in common.
+        if slots.iter().any(Option::is_none) {
+            return Ok(None);
+        }
+        Ok(slots.iter_mut().filter_map(Option::take).reduce(|mut common, set| {
             common.intersect(set);
             common
-        })
+        }))
     }))
 }
 
 fn calculate(call: &Arguments, output: Output) -> Result<Box<dyn GroupState>> {
     let expression = call.parse("expression", SetExpression::parse)?;
     let keys = expression.keys().iter().map(ScalarValue::new_utf8view).collect();
-    Ok(state(call, None, keys, output, move |slots| {
-        Some(expression.evaluate(|key| slots[key].take().unwrap_or_default().into()).into())
+    Ok(state(call, None, keys, output, move |slots, budget| {
+        budget.scratch(slots.iter_mut().flatten().map(IdSet::roaring_bytes).sum())?;
+        Ok(Some(expression.evaluate(|key| slots[key].take().unwrap_or_default().into()).into()))
     }))
 }
 
@@ -107,18 +113,24 @@ fn state(
     fold: Option<Fold>,
     keys: Vec<ScalarValue>,
     output: Output,
-    combine: impl Fn(&mut [Option<IdSet>]) -> Option<IdSet> + Clone + Send + Sync + 'static,
+    combine: impl Fn(&mut [Option<IdSet>], &mut Budget) -> Result<Option<IdSet>>
+    + Clone
+    + Send
+    + Sync
+    + 'static,
 ) -> Box<dyn GroupState> {
-    Sets::boxed(call.function(), fold, keys, move |groups| {
-        let sets = groups.map(&combine);
-        match output {
-            Output::Count => {
-                let counts = sets.map(|set| set.map_or(0, IdSet::count) as i64);
-                Ok(Arc::new(Int64Array::from_iter_values(counts)))
-            }
-            Output::Set => write(sets.map(|set| Ok(Some(set.unwrap_or_default().into())))),
-            Output::SetOrNull => write(sets.map(|set| Ok(set.map(Into::into)))),
+    Sets::boxed(call.function(), fold, keys, move |groups, budget| {
+        let budget = RefCell::new(budget);
+        let sets = groups.map(|slots| combine(slots, &mut budget.borrow_mut()));
+        if let Output::Count = output {
+            let counts = sets.map(|set| Ok(set?.map_or(0, IdSet::count) as i64));
+            return Ok(Arc::new(Int64Array::from(counts.collect::<Result<Vec<_>>>()?)));
         }
+        let without_rows = || matches!(output, Output::Set).then(IdSet::default);
+        let bitmap = |set: Option<IdSet>| {
+            set.or_else(without_rows).map(|set| roaring(set, &budget)).transpose()
+        };
+        write(sets.map(|set| bitmap(set?)), &budget)
     })
 }
 

@@ -10,9 +10,9 @@ use datafusion::arrow::datatypes::{DataType, UInt64Type};
 use datafusion::common::Result;
 use roaring::RoaringTreemap;
 
-use super::{making, write};
+use super::{making, roaring, write};
 use crate::functions::scalar::{Call, Scalar};
-use crate::kernel::bitmap::{IdSet, decode, encode, encode_id, hash32, hash64};
+use crate::kernel::bitmap::{decode, encode, encode_id, hash32, hash64};
 use crate::state::{Kind, Parameter, integer_ids};
 
 const ID: &[&[Parameter]] = &[&[Parameter::new("id", Kind::Id)]];
@@ -24,7 +24,7 @@ pub static OTHERS: [Scalar; 7] = [
     making("to_bitmap_with_check", ID, |call| to_bitmap(call, false)),
     making("bitmap_hash", TEXT, |call| hashed(call, hash32)),
     making("bitmap_hash64", TEXT, |call| hashed(call, hash64)),
-    making("bitmap_empty", &[&[]], |_| write([Ok(Some(RoaringTreemap::new()))])),
+    making("bitmap_empty", &[&[]], |call| write([Ok(Some(RoaringTreemap::new()))], &call.budget)),
     making("bitmap_from_string", TEXT, from_string),
     making("bitmap_from_array", &[&[Parameter::new("ids", Kind::List)]], from_array),
     making("bitmap_from_base64", TEXT, from_base64),
@@ -76,19 +76,16 @@ fn singletons(column: &dyn Array, id: impl Fn(usize) -> Result<u64>) -> Result<A
 }
 
 /// NULL if any id is.
-fn from_ids(ids: impl Iterator<Item = Option<u64>>) -> Option<RoaringTreemap> {
-    Some(IdSet::from(ids.collect::<Option<Vec<_>>>()?).into())
+fn from_ids(call: &Call, ids: impl Iterator<Item = Option<u64>>) -> Result<Option<RoaringTreemap>> {
+    ids.collect::<Option<Vec<_>>>().map(|ids| roaring(ids.into(), &call.budget)).transpose()
 }
 
 fn from_string(call: &Call) -> Result<ArrayRef> {
     let parse = |text: &str| {
-        from_ids(
-            text.split(',')
-                .filter(|piece| !piece.is_empty())
-                .map(|piece| piece.trim().parse().ok()),
-        )
+        let pieces = text.split(',').filter(|piece| !piece.is_empty());
+        from_ids(call, pieces.map(|piece| piece.trim().parse().ok()))
     };
-    write(call.texts(0)?.iter().map(|text| Ok(text.and_then(parse))))
+    write(call.texts(0)?.iter().map(|text| text.map_or(Ok(None), parse)), &call.budget)
 }
 
 fn from_array(call: &Call) -> Result<ArrayRef> {
@@ -99,13 +96,15 @@ fn from_array(call: &Call) -> Result<ArrayRef> {
     }
     // The cast makes NULL of a negative id.
     let lists = cast(&lists, &DataType::new_list(DataType::UInt64, true))?;
-    let parse = |ids: ArrayRef| from_ids(ids.as_primitive::<UInt64Type>().iter());
-    write(lists.as_list::<i32>().iter().map(|ids| Ok(ids.and_then(parse))))
+    let parse = |ids: ArrayRef| from_ids(call, ids.as_primitive::<UInt64Type>().iter());
+    write(lists.as_list::<i32>().iter().map(|ids| ids.map_or(Ok(None), parse)), &call.budget)
 }
 
 fn from_base64(call: &Call) -> Result<ArrayRef> {
-    write(call.texts(0)?.iter().map(|text| {
+    let parse = |text: Option<&str>| {
         let bytes = text.and_then(|text| BASE64_STANDARD.decode(text).ok());
-        bytes.map(|bytes| decode(&bytes).map(Into::into).map_err(|why| call.fail(why))).transpose()
-    }))
+        let set = bytes.map(|bytes| decode(&bytes).map_err(|why| call.fail(why))).transpose()?;
+        set.map(|set| roaring(set, &call.budget)).transpose()
+    };
+    write(call.texts(0)?.iter().map(parse), &call.budget)
 }

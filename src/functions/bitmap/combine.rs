@@ -19,12 +19,12 @@ const TWO: Forms = &[&[BITMAP, BITMAP]];
 const MANY: Forms = &[&[BITMAP, BITMAP.repeated(usize::MAX)]];
 
 pub static ALL: [Scalar; 13] = [
-    making("bitmap_and", MANY, |call| write(fold(call, Operation::And)?)),
-    making("bitmap_or", MANY, |call| write(fold(call, Operation::Or)?)),
-    making("bitmap_xor", MANY, |call| write(fold(call, Operation::Xor)?)),
-    making("bitmap_not", TWO, |call| write(fold(call, Operation::Minus)?)),
-    making("bitmap_and_not", TWO, |call| write(fold(call, Operation::Minus)?)),
-    making("bitmap_andnot", TWO, |call| write(fold(call, Operation::Minus)?)),
+    making("bitmap_and", MANY, |call| combine(call, Operation::And)),
+    making("bitmap_or", MANY, |call| combine(call, Operation::Or)),
+    making("bitmap_xor", MANY, |call| combine(call, Operation::Xor)),
+    making("bitmap_not", TWO, |call| combine(call, Operation::Minus)),
+    making("bitmap_and_not", TWO, |call| combine(call, Operation::Minus)),
+    making("bitmap_andnot", TWO, |call| combine(call, Operation::Minus)),
     counting("bitmap_and_count", MANY, |call| count(call, Operation::And)),
     counting("bitmap_or_count", MANY, |call| count(call, Operation::Or)),
     counting("bitmap_xor_count", MANY, |call| count(call, Operation::Xor)),
@@ -72,6 +72,10 @@ fn fold(
         });
         Ok(result.map(Rc::unwrap_or_clone))
     }))
+}
+
+fn combine(call: &Call, operation: Operation) -> Result<ArrayRef> {
+    write(fold(call, operation)?, &call.budget)
 }
 
 fn count(call: &Call, operation: Operation) -> Result<ArrayRef> {

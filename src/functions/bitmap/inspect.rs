@@ -62,9 +62,17 @@ fn contains(call: &Call) -> Result<ArrayRef> {
     Ok(Arc::new(answers.collect::<Result<BooleanArray>>()?))
 }
 
-fn listed<'a>(call: &Call, set: &'a RoaringTreemap) -> Result<impl Iterator<Item = u64> + 'a> {
+/// The ids of `set`, each of which takes `id_bytes` of a result that grows by doubling.
+fn listed<'a>(
+    call: &Call,
+    set: &'a RoaringTreemap,
+    id_bytes: usize,
+) -> Result<impl Iterator<Item = u64> + use<'a>> {
     match set.len() {
-        0..=MAX_LISTED => Ok(set.iter()),
+        count @ 0..=MAX_LISTED => {
+            call.budget.borrow_mut().spend(2 * count as usize * id_bytes)?;
+            Ok(set.iter())
+        }
         count => {
             Err(call
                 .fail(format!("cannot list {count} ids; take up to {MAX_LISTED} with sub_bitmap")))
@@ -74,7 +82,8 @@ fn listed<'a>(call: &Call, set: &'a RoaringTreemap) -> Result<impl Iterator<Item
 
 fn to_string(call: &Call) -> Result<ArrayRef> {
     let texts = each_bitmap(call, |set, _| {
-        let mut text: String = listed(call, set)?.map(|id| format!("{id},")).collect();
+        let digits = set.max().and_then(u64::checked_ilog10).unwrap_or(0) as usize + 1;
+        let mut text: String = listed(call, set, digits + 1)?.map(|id| format!("{id},")).collect();
         text.pop();
         Ok(Some(text))
     })?;
@@ -85,6 +94,7 @@ fn to_base64(call: &Call) -> Result<ArrayRef> {
     let texts = each_bitmap(call, |set, _| {
         let mut bytes = Vec::new();
         encode(set, &mut bytes);
+        call.budget.borrow_mut().spend(3 * bytes.len())?;
         Ok(Some(BASE64_STANDARD.encode(bytes)))
     })?;
     Ok(Arc::new(texts.collect::<Result<LargeStringArray>>()?))
@@ -93,7 +103,7 @@ fn to_base64(call: &Call) -> Result<ArrayRef> {
 fn to_array(call: &Call) -> Result<ArrayRef> {
     let mut ids = Vec::new();
     let ends = each_bitmap(call, |set, _| {
-        ids.extend(listed(call, set)?.map(u64::cast_signed));
+        ids.extend(listed(call, set, size_of::<i64>())?.map(u64::cast_signed));
         Ok(Some(ids.len()))
     })?;
     let (mut offsets, mut valid) = (vec![0], Vec::new());

@@ -6,6 +6,7 @@ mod combine;
 mod inspect;
 mod subset;
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -17,8 +18,8 @@ use roaring::RoaringTreemap;
 
 use super::Aggregate;
 use super::scalar::{Call, Scalar};
-use crate::kernel::bitmap::{decode, encode};
-use crate::state::{Kind, Parameter, Signature};
+use crate::kernel::bitmap::{IdSet, decode, encode};
+use crate::state::{Budget, Kind, Parameter, Signature};
 
 const BITMAP: Parameter = Parameter::new("bitmap", Kind::Bitmap);
 const BITMAP_TYPE: DataType = DataType::LargeBinary;
@@ -41,24 +42,36 @@ const fn making(
     Scalar { signature: Signature { name, forms }, returns: |_| BITMAP_TYPE, invoke }
 }
 
-fn write(sets: impl IntoIterator<Item = Result<Option<RoaringTreemap>>>) -> Result<ArrayRef> {
-    let (mut bitmaps, mut bytes) = (LargeBinaryBuilder::new(), Vec::new());
+/// `set` as a Roaring bitmap, with room for one more like it: a result, or a copy to encode.
+fn roaring(mut set: IdSet, budget: &RefCell<&mut Budget>) -> Result<RoaringTreemap> {
+    budget.borrow_mut().scratch(2 * set.roaring_bytes())?;
+    Ok(set.into())
+}
+
+/// The `sets` may draw on the same `budget` while they are made.
+fn write(
+    sets: impl IntoIterator<Item = Result<Option<RoaringTreemap>>>,
+    budget: &RefCell<&mut Budget>,
+) -> Result<ArrayRef> {
+    let (mut bitmaps, mut bytes) = (LargeBinaryBuilder::with_capacity(0, 0), Vec::new());
     for set in sets {
         bytes.clear();
-        bitmaps.append_option(set?.map(|set| encode(&set, &mut bytes)).map(|()| &bytes));
+        let is_set = set?.map(|set| encode(&set, &mut bytes)).is_some();
+        budget.borrow_mut().spend(2 * bytes.len())?;
+        bitmaps.append_option(is_set.then_some(&bytes));
     }
     Ok(Arc::new(bitmaps.finish()))
 }
 
 /// Decodes a bitmap argument row by row; a constant, or a run of equal values, only once.
-struct Reader<'a> {
-    call: &'a Call<'a>,
+struct Reader<'a, 'b> {
+    call: &'a Call<'b>,
     column: LargeBinaryArray,
     last: Option<(usize, Rc<RoaringTreemap>)>,
 }
 
-impl<'a> Reader<'a> {
-    fn new(call: &'a Call, index: usize) -> Result<Self> {
+impl<'a, 'b> Reader<'a, 'b> {
+    fn new(call: &'a Call<'b>, index: usize) -> Result<Self> {
         let column = match call.argument(index) {
             ColumnarValue::Array(column) => column.clone(),
             ColumnarValue::Scalar(constant) => constant.to_array()?,
@@ -78,17 +91,17 @@ impl<'a> Reader<'a> {
             .is_some_and(|&(last, _)| last == row || self.column.value(last) == bytes)
         {
             let set = decode(bytes).map_err(|problem| self.call.fail(problem))?;
-            self.last = Some((row, Rc::new(set.into())));
+            self.last = Some((row, Rc::new(roaring(set, &self.call.budget)?)));
         }
         Ok(self.last.as_ref().map(|(_, set)| set.clone()))
     }
 }
 
 /// Applies `operation` to each row's first argument, a bitmap. NULL gives NULL.
-fn each_bitmap<'a, T>(
-    call: &'a Call,
-    mut operation: impl FnMut(&RoaringTreemap, usize) -> Result<Option<T>> + 'a,
-) -> Result<impl Iterator<Item = Result<Option<T>>> + 'a> {
+fn each_bitmap<T>(
+    call: &Call,
+    mut operation: impl FnMut(&RoaringTreemap, usize) -> Result<Option<T>>,
+) -> Result<impl Iterator<Item = Result<Option<T>>>> {
     let mut reader = Reader::new(call, 0)?;
     Ok((0..call.rows).map(move |row| reader.get(row)?.map_or(Ok(None), |set| operation(&set, row))))
 }

@@ -41,12 +41,13 @@ fn subset<const N: usize>(
     keep: fn(&RoaringTreemap, [i128; N]) -> Option<RoaringTreemap>,
 ) -> Result<ArrayRef> {
     let columns = (1..=N).map(|index| call.integers(index)).collect::<Result<Vec<_>>>()?;
-    write(each_bitmap(call, move |set, row| {
+    let sets = each_bitmap(call, move |set, row| {
         let known = columns.iter().all(|column| column.is_valid(row));
         Ok(known
             .then(|| std::array::from_fn(|index| columns[index].value(row)))
             .and_then(|n| keep(set, n)))
-    })?)
+    })?;
+    write(sets, &call.budget)
 }
 
 fn between(set: &RoaringTreemap, min: u64, max: u64) -> RoaringTreemap {

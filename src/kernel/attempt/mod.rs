@@ -137,6 +137,7 @@ pub struct Attempts {
     window: u64,
     rules: Rules,
     funnel: Funnel,
+    steps: usize,
     events: Vec<Event>,
     ordered: Ordered,
 }
@@ -148,7 +149,25 @@ impl Attempts {
             Funnel::new(window, Mode::default(), steps),
             Ordered::new(window, steps, rules.increase),
         );
-        Self { window, rules, funnel, events: Vec::new(), ordered }
+        Self { window, rules, funnel, steps, events: Vec::new(), ordered }
+    }
+
+    /// The memory that [`Self::winners`] may take for `rows`.
+    pub fn scratch_bytes(&self, rows: &[Row]) -> usize {
+        /// Up to so many rows, the worst case is too small to be worth a look at them.
+        const FEW_ROWS: usize = 64;
+        /// A winner's place in the maps of a [`Contest`].
+        const WINNER_BYTES: usize = 128;
+        let (steps_met, winners) = match rows.len() {
+            few @ ..=FEW_ROWS => (few * self.steps, few),
+            _ => (
+                rows.iter().map(|row| row.event.mask.count_ones() as usize).sum(),
+                rows.chunk_by(|a, b| a.per == b.per).count(),
+            ),
+        };
+        let in_vectors = rows.len() * (size_of::<Event>() + size_of::<usize>())
+            + steps_met * Ordered::BYTES_FOR_STEP;
+        2 * in_vectors + winners * (WINNER_BYTES + self.steps * size_of::<Step>())
     }
 
     /// The steps of the winning attempt for each `per` value. `rows` are sorted by hold, time and carry.

@@ -45,6 +45,9 @@ impl Ordered {
         }
     }
 
+    /// The memory for one step that one row meets.
+    pub const BYTES_FOR_STEP: usize = size_of::<(usize, Link)>();
+
     pub fn compete<'a>(&mut self, rows: &[Row<'a>], depth: usize, contest: &mut Contest<'a>) {
         self.pools.clear();
         self.links.clear();

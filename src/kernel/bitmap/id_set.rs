@@ -167,6 +167,21 @@ impl IdSet {
         codec::encode(&self.into(), out);
     }
 
+    /// About what the set takes as a Roaring bitmap: for scattered ids, thirty times its list.
+    pub fn roaring_bytes(&mut self) -> usize {
+        /// A bucket starts with room for four containers.
+        const BUCKET_BYTES: usize = 3 * NODE_BYTES;
+        match &mut self.0 {
+            Form::List(ids) if ids.len() <= SHORT_LIST => ids.len() * (BUCKET_BYTES + NODE_BYTES),
+            Form::List(ids) => {
+                sort_and_dedup(ids);
+                let parts = |bits: u32| ids.chunk_by(|a, b| a >> bits == b >> bits).count();
+                parts(32) * BUCKET_BYTES + parts(16) * NODE_BYTES + ids.len() * size_of::<u16>()
+            }
+            Form::Roaring(_) => self.heap_bytes(),
+        }
+    }
+
     /// Heap memory in use, in O(1).
     #[inline]
     pub fn heap_bytes(&self) -> usize {

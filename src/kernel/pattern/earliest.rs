@@ -3,6 +3,11 @@
 use super::{Event, Gap, Pattern, rows_meeting};
 
 impl Pattern {
+    /// The memory that [`Self::earliest`] may take for so many events.
+    pub fn earliest_scratch_bytes(&self, events: usize) -> usize {
+        Self::scratch_bytes(events) + events * self.elements.len() * 2 * size_of::<usize>()
+    }
+
     /// The times of the `(?N)` elements in the earliest match; without one, in the earliest match of
     /// the longest prefix that ends with such an element.
     pub fn earliest(&mut self, events: &[Event]) -> Vec<i64> {

@@ -56,6 +56,12 @@ impl Pattern {
             .fold(0, |all, element| all | element.mask)
     }
 
+    /// The memory that matching so many events may take: two lists of spans and the windows over
+    /// them, in vectors that double.
+    pub fn scratch_bytes(events: usize) -> usize {
+        events * 3 * 2 * size_of::<Span>()
+    }
+
     /// The largest number of matches that neither overlap nor interleave.
     ///
     /// `events` are in standard order, and each meets a condition.

@@ -1,0 +1,84 @@
+//! What both phases of one execution share, and how they divide the memory.
+
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, SpillMetrics,
+};
+
+use super::Settings;
+use super::recipe::Recipe;
+use super::spill::Disk;
+
+pub struct Job {
+    pub recipe: Arc<Recipe>,
+    pub context: Arc<TaskContext>,
+    pub disk: Disk,
+    pub partitions: usize,
+    pub limit: Option<usize>,
+    /// What one input partition may hold, however much the pool would grant.
+    pub most_buffered: usize,
+    /// The share of the memory for each table of the second phase, with its results.
+    pub most_for_table: usize,
+    /// Memory is counted after each piece of a batch, so a piece must be small beside a share.
+    pub piece_bytes: usize,
+    /// The rows of a piece, each of which may open a group.
+    pub piece_rows: usize,
+    pub scattered_rows: Count,
+    pub peak_memory: Gauge,
+}
+
+impl Job {
+    pub fn new(
+        recipe: Arc<Recipe>,
+        context: Arc<TaskContext>,
+        input_partitions: usize,
+        partitions: usize,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Self {
+        let limit = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(bytes) => Some(bytes),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+        };
+        let settings = Settings::of(context.session_config().options());
+        let memory = limit.unwrap_or(settings.spill_above_mb.saturating_mul(1 << 20));
+        let can_spill = context.runtime_env().disk_manager.tmp_files_enabled();
+        // A quarter of a limit is set aside for the tables.
+        let for_runs = memory - limit.map_or(0, |limit| limit / 4);
+        let piece_bytes = (memory / 16 / partitions).clamp(256 << 10, 16 << 20);
+        Self {
+            disk: Disk::new(&recipe, &context, &SpillMetrics::new(metrics, 0)),
+            most_buffered: if can_spill { for_runs / input_partitions.max(1) } else { usize::MAX },
+            most_for_table: (memory / 4 * 3 / partitions).max(64 << 10),
+            piece_bytes,
+            piece_rows: (piece_bytes / recipe.group_bytes.max(1)).max(1),
+            scattered_rows: MetricBuilder::new(metrics).global_counter("scattered_rows"),
+            peak_memory: MetricBuilder::new(metrics).global_gauge("peak_partition_memory"),
+            recipe,
+            context,
+            partitions,
+            limit,
+        }
+    }
+
+    pub fn can_spill(&self) -> bool {
+        self.context.runtime_env().disk_manager.tmp_files_enabled()
+    }
+
+    /// A table cannot spill, so it may have all that the pool has left.
+    pub fn reserve_for_tables(&self) -> MemoryReservation {
+        MemoryConsumer::new("BucketedAggregateExec groups").register(self.context.memory_pool())
+    }
+
+    /// What is set aside for each table of the second phase.
+    pub fn least_for_table(&self) -> usize {
+        self.limit.map_or(0, |limit| limit / 4 / self.partitions)
+    }
+
+    /// A guess at the memory for aggregating so many rows of so many bytes.
+    pub fn table_bytes(&self, rows: usize, bytes: usize) -> usize {
+        2 * bytes + rows * (8 + 24 * self.recipe.calls.len())
+    }
+}
