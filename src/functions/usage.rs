@@ -60,12 +60,9 @@ fn over(udaf: &Udaf, window: &WindowFunctionParams, config: &ConfigOptions) -> U
     let is_at_edge = |bound: &WindowFrameBound| {
         bound.is_unbounded() || (all_are_peers && *bound == WindowFrameBound::CurrentRow)
     };
+    let is_repeated = is_at_edge(&frame.start_bound) && is_at_edge(&frame.end_bound);
     // A frame that reaches the partition's end makes DataFusion compute all rows in one batch.
-    let streams = !frame.end_bound.is_unbounded();
-    Usage::Window(Arc::new(WindowResults::new(
-        udaf.declared.signature.name,
-        udaf.allowance.bytes(),
-        is_at_edge(&frame.start_bound) && is_at_edge(&frame.end_bound),
-        if streams { config.execution.batch_size.into() } else { usize::MAX },
-    )))
+    let batch = (!frame.end_bound.is_unbounded()).then(|| config.execution.batch_size.into());
+    let (name, limit) = (udaf.declared.signature.name, udaf.allowance.bytes());
+    Usage::Window(WindowResults::new(name, limit, is_repeated, batch))
 }

@@ -21,7 +21,7 @@ pub enum Usage {
     Unknown,
     /// Once, at the end.
     Aggregate,
-    Window(Arc<WindowResults>),
+    Window(WindowResults),
 }
 
 /// For GROUP BY.

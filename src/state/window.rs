@@ -1,5 +1,6 @@
 //! The results of a call with OVER. DataFusion keeps one for each row, and counts none of them.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,17 +13,41 @@ use super::weight;
 /// Arrow's lists and texts have 32-bit offsets.
 pub const MOST_ARRAY_BYTES: usize = i32::MAX as usize;
 
-/// Adds up the results that the window operator holds at once, for all users of one call.
+/// Results that the window operator holds at once.
+#[derive(Debug, Default)]
+struct Tally {
+    results: AtomicUsize,
+    bytes: AtomicUsize,
+}
+
+impl Tally {
+    /// The bytes of the latest results, starting over after every `batch` of them.
+    fn add(&self, bytes: usize, batch: Option<usize>) -> usize {
+        if batch.is_some_and(|batch| self.results.fetch_add(1, Relaxed).is_multiple_of(batch)) {
+            self.bytes.store(0, Relaxed);
+        }
+        self.bytes.fetch_add(bytes, Relaxed).saturating_add(bytes)
+    }
+}
+
+/// Keeps one call's results within the memory limit, and those of one user within a column.
 #[derive(Debug)]
 pub struct WindowResults {
     function: &'static str,
     limit: Option<usize>,
     /// The frame is the whole partition, so one result is copied to all of its rows.
     is_repeated: bool,
-    /// The operator passes its results on after so many.
-    held_at_once: usize,
-    results: AtomicUsize,
-    bytes: AtomicUsize,
+    /// The operator passes its results on after so many; `None` if it keeps all.
+    batch: Option<usize>,
+    of_call: Arc<Tally>,
+    of_user: Tally,
+}
+
+/// A clone is for the next user.
+impl Clone for WindowResults {
+    fn clone(&self) -> Self {
+        Self { of_call: self.of_call.clone(), of_user: Tally::default(), ..*self }
+    }
 }
 
 impl WindowResults {
@@ -30,10 +55,10 @@ impl WindowResults {
         function: &'static str,
         limit: Option<usize>,
         is_repeated: bool,
-        held_at_once: usize,
+        batch: Option<usize>,
     ) -> Self {
-        let (results, bytes) = Default::default();
-        Self { function, limit, is_repeated, held_at_once, results, bytes }
+        let (of_call, of_user) = Default::default();
+        Self { function, limit, is_repeated, batch, of_call, of_user }
     }
 
     /// Counts the `result` for a frame of so many `rows`.
@@ -44,21 +69,20 @@ impl WindowResults {
         let in_column = weight(result).saturating_mul(if self.is_repeated { rows } else { 1 });
         // Each result exists on its own before all are joined into the column.
         let alone = if self.is_repeated { in_column } else { result.get_array_memory_size() };
-        if self.results.fetch_add(1, Relaxed).is_multiple_of(self.held_at_once) {
-            self.bytes.store(0, Relaxed);
-        }
-        let bytes = in_column.saturating_add(alone);
-        let held = self.bytes.fetch_add(bytes, Relaxed).saturating_add(bytes);
-        let bound = match self.limit {
-            Some(limit) if held > limit => "the memory limit",
-            _ if in_column > MOST_ARRAY_BYTES => "one column can hold",
+        let held = self.of_call.add(in_column.saturating_add(alone), self.batch);
+        let column = self.of_user.add(in_column, self.batch);
+        // One batch of the operator may lie across two of the tally.
+        let most = MOST_ARRAY_BYTES / if self.batch.is_some() { 2 } else { 1 };
+        let (bytes, bound) = match self.limit {
+            Some(limit) if held > limit => (held, "the memory limit"),
+            _ if column > most => (column, "one column can hold"),
             _ => return Ok(()),
         };
         resources_err!(
             "{}: with OVER every row gets a result of its own, and they need at least {}, which is \
              more than {bound}: use GROUP BY, or a smaller frame",
             self.function,
-            human_readable_size(held)
+            human_readable_size(bytes)
         )
     }
 }

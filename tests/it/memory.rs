@@ -188,6 +188,11 @@ async fn a_result_that_no_column_can_hold_is_refused_without_a_limit() {
             "attribution(9000, 'linear', value, repeat('x', 30000), 1.0) FROM range(400)",
             "more than 2 GB",
         ),
+        (
+            "sequence_next_node('forward', 'head', value, repeat('x', CASE WHEN value = 0 THEN 9000000 ELSE 1 END), true) \
+             OVER (ORDER BY value) FROM range(300)",
+            "one column can hold",
+        ),
         ("event_path(99999, 'all', value, value) OVER () FROM range(50000)", "one column can hold"),
     ] {
         let error = ask(&doris(), &format!("SELECT {sql}")).await.unwrap_err().to_string();
