@@ -24,6 +24,7 @@ impl BehaviorBuilder for SessionStateBuilder {
     fn build_with_behavior(self) -> Result<SessionState> {
         let mut state = self.build();
         crate::register_all(&mut state)?;
+        crate::functions::apply_memory_limit(&mut state)?;
         let session_id = state.session_id().to_owned();
         #[cfg(feature = "lake")]
         let mut builder = crate::lake::install(state)?;

@@ -117,7 +117,13 @@ impl BehaviorSession {
             }
             Command::CreateTable { statement, key } => self.create_table(statement, key).await,
             Command::Other(statement) => {
-                self.context.execute_logical_plan(self.plan(statement).await?).await
+                let plan = self.plan(statement).await?;
+                let may_set_limit = matches!(plan, LogicalPlan::Statement(_));
+                let frame = self.context.execute_logical_plan(plan).await?;
+                if may_set_limit {
+                    crate::functions::apply_memory_limit(&mut self.context.state_ref().write())?;
+                }
+                Ok(frame)
             }
         }
     }

@@ -94,7 +94,7 @@ async fn report_builders_work_without_registration() {
     let expected = [
         "[0, 5000]",
         "b",
-        "[{step: 1, hit: 1, ts: 0, since_prev: NULL, since_start: 0.0, entry: a, value: a}]",
+        "[{step: 1, hit: 1, ts: 0, since_prev: NULL, since_start: 0.0, entry: a, value: a, reached: 1}]",
         "[{cohort: 1970-01-02, period: 1970-01-02, n: 0, active: 0, later: 0, state: new}]",
         "[b, a]",
         "[{goal_ts: 7000, touch_ts: NULL, touch: NULL, credit: 2.0}]",

@@ -15,6 +15,7 @@ mod folders;
 mod garbage;
 mod invariance;
 mod kernels;
+mod memory;
 mod minio;
 mod model;
 mod plots;
