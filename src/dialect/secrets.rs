@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::lake::store::{is_secret, is_store_option, url_has_password, url_has_secret};
@@ -40,8 +41,8 @@ fn scan(sql: &str) -> (String, Vec<String>) {
         .is_ok();
     let (mut redacted, mut secrets) = (String::new(), Vec::new());
     let (mut in_options, mut in_secret) = (false, false);
-    for token in tokens.into_iter().map(|token| token.token) {
-        let text = match &token {
+    for (at, token) in tokens.iter().map(|token| &token.token).enumerate() {
+        let text = match token {
             Token::Word(word) => word.value.clone(),
             Token::SingleQuotedString(text) => text.clone(),
             other => other.to_string(),
@@ -70,9 +71,11 @@ fn scan(sql: &str) -> (String, Vec<String>) {
             }
             _ => {
                 let name = text.to_lowercase();
-                in_options |= name == "options"
-                    || name.ends_with("properties")
-                    || is_store_option(&format!("{name}."));
+                let mut rest = tokens[at + 1..].iter().map(|token| &token.token);
+                let next = rest.find(|token| !matches!(token, Token::Whitespace(_)));
+                let is_select =
+                    matches!(token, Token::Word(word) if word.keyword == Keyword::SELECT);
+                in_options = !is_select && (in_options || opens_options(&name, next));
                 in_secret = in_options && is_secret(&name);
             }
         }
@@ -83,6 +86,19 @@ fn scan(sql: &str) -> (String, Vec<String>) {
         secrets.push(String::new());
     }
     (redacted, secrets)
+}
+
+/// A column may be named `properties` or `aws` too, but no list or setting follows it.
+fn opens_options(name: &str, next: Option<&Token>) -> bool {
+    match next {
+        Some(Token::Period) => is_store_option(&format!("{name}.")),
+        Some(Token::LParen | Token::SingleQuotedString(_))
+            if name == "options" || name.ends_with("properties") =>
+        {
+            true
+        }
+        _ => is_store_option(name),
+    }
 }
 
 /// Whether a URL after this text names a place to read or write, and is no value to compare with.
