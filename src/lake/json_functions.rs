@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringViewBuilder};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, plan_datafusion_err};
 use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::{Expr, lit};
 use jiter::Jiter;
 
 use super::text::{Cell, read_value};
@@ -30,6 +34,7 @@ static SCALARS: [Scalar; 2] = [
 
 pub fn register(state: &mut SessionState) -> Result<()> {
     let own = state.scalar_functions().clone();
+    state.register_function_rewrite(Arc::new(SpreadPaths))?;
     datafusion_functions_json::register_all(state)?;
     for function in &SCALARS {
         state.register_udf(function.udf())?;
@@ -43,6 +48,64 @@ pub fn register(state: &mut SessionState) -> Result<()> {
     Ok(())
 }
 
+/// Turns `j ->> '$.a[0]'` into `json_as_text(j, 'a', 0)`. The crate's functions take keys, and would
+/// find none named `$.a[0]`.
+#[derive(Debug)]
+struct SpreadPaths;
+
+impl FunctionRewrite for SpreadPaths {
+    fn name(&self) -> &str {
+        "behavior_spread_json_paths"
+    }
+
+    fn rewrite(
+        &self,
+        mut expr: Expr,
+        _: &DFSchema,
+        _: &ConfigOptions,
+    ) -> Result<Transformed<Expr>> {
+        const TAKE_KEYS: [&str; 11] = [
+            "json_as_text",
+            "json_contains",
+            "json_get",
+            "json_get_array",
+            "json_get_bool",
+            "json_get_float",
+            "json_get_int",
+            "json_get_json",
+            "json_get_str",
+            "json_length",
+            "json_object_keys",
+        ];
+        let Expr::ScalarFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
+        // Keys such as `$browser` are no paths.
+        let path = match &call.args[..] {
+            [_, path] if TAKE_KEYS.contains(&call.name()) => {
+                path.as_literal().and_then(|path| path.try_as_str()?)
+            }
+            _ => None,
+        };
+        let Some(path) =
+            path.filter(|path| *path == "$" || path.starts_with("$.") || path.starts_with("$["))
+        else {
+            return Ok(Transformed::no(expr));
+        };
+        let steps = parse_path(path).ok_or_else(|| plan_datafusion_err!("{}", not_a_path(path)))?;
+        let keys: Vec<_> = (steps.into_iter())
+            .map(|step| match step {
+                Step::Key(key) => lit(key),
+                Step::Index(index) => lit(index as u64),
+            })
+            .collect();
+        call.args.splice(1.., keys);
+        Ok(Transformed::yes(expr))
+    }
+}
+
+fn not_a_path(text: &str) -> String {
+    format!(r#"'{text}' is not a path like $.a[0]."b c""#)
+}
+
 #[derive(Debug)]
 enum Step<'a> {
     Key(&'a str),
@@ -54,7 +117,7 @@ fn extract(call: &Call, keeps_nested: bool) -> Result<ArrayRef> {
     let (mut values, mut parsed) = (StringViewBuilder::with_capacity(call.rows), ("$", Vec::new()));
     for (document, path) in documents.iter().zip(&paths) {
         if let Some(path) = path.filter(|&path| path != parsed.0) {
-            let refuse = || call.fail(format!(r#"'{path}' is not a path like $.a[0]."b c""#));
+            let refuse = || call.fail(not_a_path(path));
             parsed = (path, parse_path(path).ok_or_else(refuse)?);
         }
         let value = path.and(document).and_then(|document| find(document, &parsed.1));
