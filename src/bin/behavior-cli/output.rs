@@ -1,4 +1,4 @@
-//! Prints results. Every format but the table streams.
+//! Prints results. A long table is printed in pieces, and every other format streams.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -14,6 +14,9 @@ use datafusion::arrow::{csv, json};
 
 use crate::plot::{self, Plot};
 use crate::shell::Stop;
+
+/// Laying out a table takes many times the room of its text, so a piece has at most about this much.
+const PIECE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -61,8 +64,18 @@ impl Printer {
         let text = match self.format {
             Format::Table => {
                 let shown = batch.num_rows().min(self.max_rows.saturating_sub(self.rows));
-                if shown > 0 {
-                    self.table.push(as_text(&batch.slice(0, shown), self.format)?);
+                for start in (0..shown).step_by(1_000) {
+                    if self.table.iter().map(RecordBatch::get_array_memory_size).sum::<usize>()
+                        > PIECE_BYTES
+                    {
+                        writeln!(
+                            out,
+                            "{}",
+                            pretty_format_batches(&std::mem::take(&mut self.table))?
+                        )?;
+                    }
+                    let rows = batch.slice(start, (shown - start).min(1_000));
+                    self.table.push(as_text(&rows, self.format)?);
                 }
                 Vec::new()
             }
