@@ -3,18 +3,23 @@
 use datafusion::common::{DataFusionError, Result, internal_err, plan_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, LateralView, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
-    VisitMut, VisitorMut,
+    AccessExpr, Expr, Ident, LateralView, ObjectNamePart, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::tree::{Flow, call, fill, flow, for_each_expr, walk};
+use super::tree::{Flow, call, fill, flow, name_of, tables_of, visit, walk};
 
 /// Each generator, its number of arguments, and the array whose elements it gives.
 const GENERATORS: [(&str, usize, &str); 3] = [
     ("explode", 1, "$1"),
-    ("explode_split", 2, "split_by_string($1, $2)"),
+    // Empty text has no pieces, and still gives a row.
+    (
+        "explode_split",
+        2,
+        "CASE WHEN CAST($1 AS VARCHAR) = '' THEN [''] ELSE split_by_string($1, $2) END",
+    ),
     ("explode_bitmap", 1, "bitmap_to_array($1)"),
 ];
 
@@ -22,9 +27,12 @@ pub fn rewrite(statement: &mut Statement) -> Result<()> {
     walk(statement, &mut Rewriter::default())
 }
 
-/// For each open query, the names of its views and of the tables that took their columns.
+/// Qualifiers, each with the one that takes its place.
+type Renames = Vec<(Ident, Ident)>;
+
+/// The renames of each open query, for its ORDER BY.
 #[derive(Default)]
-struct Rewriter(Vec<Vec<(Ident, Ident)>>);
+struct Rewriter(Vec<Renames>);
 
 impl VisitorMut for Rewriter {
     type Break = DataFusionError;
@@ -35,12 +43,15 @@ impl VisitorMut for Rewriter {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> Flow {
-        let mut renames = Vec::new();
+        let mut renames = Renames::new();
         for mut view in std::mem::take(&mut select.lateral_views) {
             requalify(&mut view, &renames);
             flow(attach(view, select).map(|rename| renames.push(rename)))?;
         }
-        requalify(select, &renames);
+        if !renames.is_empty() {
+            avoid_capture(select, &mut renames);
+            requalify(select, &renames);
+        }
         self.0.last_mut().into_iter().for_each(|open| open.clone_from(&renames));
         Flow::Continue(())
     }
@@ -51,37 +62,118 @@ impl VisitorMut for Rewriter {
     }
 }
 
-fn requalify(node: &mut impl VisitMut, renames: &[(Ident, Ident)]) {
-    if renames.is_empty() {
+fn is_same(a: &Ident, b: &Ident) -> bool {
+    a.value.eq_ignore_ascii_case(&b.value)
+}
+
+/// If a subquery has a table named like the one that took the views' columns, that one gets a new name.
+fn avoid_capture(select: &mut Select, renames: &mut Renames) {
+    let table = renames[0].1.clone();
+    let mut scopes = Requalifier { renames: &[], bound: Vec::new(), ever_bound: Vec::new() };
+    // The table itself stands in a subquery by now, and is no rival.
+    let from = std::mem::take(&mut select.from);
+    visit(select, &mut scopes);
+    select.from = from;
+    if !scopes.ever_bound.iter().any(|name| is_same(name, &table)) {
         return;
     }
-    for_each_expr(node, |expr| {
-        if let Expr::CompoundIdentifier(parts) = expr
-            && let Some((_, table)) =
-                renames.iter().find(|(view, _)| view.value.eq_ignore_ascii_case(&parts[0].value))
+    let fresh = Ident { value: format!("{}_{}", table.value, renames[0].0.value), ..table.clone() };
+    if let Some(TableFactor::Derived { alias: Some(alias), .. }) = last_table(select) {
+        alias.name = fresh.clone();
+    }
+    renames.push((table, fresh.clone()));
+    renames.iter_mut().for_each(|(_, new)| *new = fresh.clone());
+}
+
+fn requalify(node: &mut impl VisitMut, renames: &[(Ident, Ident)]) {
+    if !renames.is_empty() {
+        visit(node, &mut Requalifier { renames, bound: Vec::new(), ever_bound: Vec::new() });
+    }
+}
+
+/// Renames qualifiers, except where a subquery has a table of that name.
+struct Requalifier<'a> {
+    renames: &'a [(Ident, Ident)],
+    /// The tables of each open subquery, then those of its open SELECT.
+    bound: Vec<Vec<Ident>>,
+    ever_bound: Vec<Ident>,
+}
+
+impl Requalifier<'_> {
+    fn rename(&self, name: &mut Ident) {
+        if !self.bound.iter().flatten().any(|table| is_same(table, name))
+            && let Some((_, new)) = self.renames.iter().find(|(old, _)| is_same(old, name))
         {
-            parts[0] = table.clone();
+            *name = new.clone();
         }
-    });
+    }
+}
+
+impl VisitorMut for Requalifier<'_> {
+    type Break = DataFusionError;
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> Flow {
+        self.bound.push(Vec::new());
+        Flow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> Flow {
+        self.bound.pop();
+        Flow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
+        // They stay in sight for the query's ORDER BY.
+        if let Some(bound) = self.bound.last_mut() {
+            *bound = tables_of(select).into_iter().filter_map(name_of).cloned().collect();
+            self.ever_bound.extend_from_slice(bound);
+        }
+        for item in &mut select.projection {
+            if let SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(name),
+                _,
+            ) = item
+                && let [ObjectNamePart::Identifier(name)] = &mut name.0[..]
+            {
+                self.rename(name);
+            }
+        }
+        Flow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        match expr {
+            Expr::CompoundIdentifier(parts) => {
+                parts.iter_mut().take(1).for_each(|name| self.rename(name))
+            }
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                if let (Expr::Identifier(name), [AccessExpr::Dot(_), ..]) =
+                    (root.as_mut(), &access_chain[..])
+                {
+                    self.rename(name);
+                }
+            }
+            _ => {}
+        }
+        Flow::Continue(())
+    }
+}
+
+fn last_table(select: &mut Select) -> Option<&mut TableFactor> {
+    let from = select.from.last_mut()?;
+    Some(from.joins.last_mut().map_or(&mut from.relation, |join| &mut join.relation))
 }
 
 /// As in Doris, a view belongs to the table before it. Gives the names of both.
 fn attach(view: LateralView, select: &mut Select) -> Result<(Ident, Ident)> {
-    let (Some(from), Some(name), [column]) = (
-        select.from.last_mut(),
+    let (Some(table), Some(name), [column]) = (
+        last_table(select),
         view.lateral_view_name.0.last().and_then(|part| part.as_ident()),
         &view.lateral_col_alias[..],
     ) else {
         return plan_err!("write FROM table LATERAL VIEW explode(array) name AS column");
     };
-    let table = from.joins.last_mut().map_or(&mut from.relation, |join| &mut join.relation);
-    let table_name = match table {
-        TableFactor::Table { alias: Some(alias), .. }
-        | TableFactor::Derived { alias: Some(alias), .. } => Some(&alias.name),
-        TableFactor::Table { name, .. } => name.0.last().and_then(|part| part.as_ident()),
-        _ => None,
-    };
-    let table_name = table_name.unwrap_or(name).clone();
+    let table_name = name_of(table).unwrap_or(name).clone();
 
     let mut subquery =
         Parser::new(&GenericDialect).try_with_sql("SELECT * FROM t")?.parse_query()?;

@@ -8,8 +8,8 @@ use datafusion::common::{DataFusionError, Result, TableReference};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, Query,
-    Select, TableFactor, Value, VisitMut, VisitorMut,
+    self, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
+    Query, Select, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -88,7 +88,7 @@ pub fn call(function: &Function) -> Option<(String, Vec<Expr>)> {
 }
 
 /// Inner expressions come first.
-pub fn for_each_expr(node: &mut impl VisitMut, change: impl FnMut(&mut Expr)) {
+fn for_each_expr(node: &mut impl VisitMut, change: impl FnMut(&mut Expr)) {
     struct Each<F>(F);
     impl<F: FnMut(&mut Expr)> VisitorMut for Each<F> {
         type Break = DataFusionError;
@@ -98,7 +98,50 @@ pub fn for_each_expr(node: &mut impl VisitMut, change: impl FnMut(&mut Expr)) {
             Flow::Continue(())
         }
     }
-    let _ = node.visit(&mut AnyVisitor(&mut Each(change)));
+    visit(node, &mut Each(change));
+}
+
+/// For a visitor that never fails.
+pub fn visit(node: &mut impl VisitMut, visitor: &mut dyn VisitorMut<Break = DataFusionError>) {
+    let _ = node.visit(&mut AnyVisitor(visitor));
+}
+
+/// The tables in a FROM clause, also those of joins in parentheses.
+pub fn tables_of(select: &Select) -> Vec<&TableFactor> {
+    fn joined(from: &TableWithJoins) -> Vec<&TableFactor> {
+        let tables =
+            [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation));
+        tables
+            .flat_map(|table| match table {
+                TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                    joined(table_with_joins)
+                }
+                table => vec![table],
+            })
+            .collect()
+    }
+    select.from.iter().flat_map(joined).collect()
+}
+
+pub fn alias_of(table: &TableFactor) -> Option<&TableAlias> {
+    use TableFactor::*;
+    match table {
+        Table { alias, .. }
+        | Derived { alias, .. }
+        | Function { alias, .. }
+        | UNNEST { alias, .. }
+        | NestedJoin { alias, .. } => alias.as_ref(),
+        _ => None,
+    }
+}
+
+/// What qualifies a table's columns.
+pub fn name_of(table: &TableFactor) -> Option<&Ident> {
+    match (alias_of(table), table) {
+        (Some(alias), _) => Some(&alias.name),
+        (None, TableFactor::Table { name, .. }) => name.0.last()?.as_ident(),
+        _ => None,
+    }
 }
 
 /// The walk over sqlparser's tree is huge, and would be compiled anew for each type of visitor.
