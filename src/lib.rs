@@ -19,6 +19,8 @@
 //! tables over a lake, and `BehaviorSession` the SQL of Doris and DLA.
 
 mod builder;
+#[cfg(feature = "lake")]
+mod calendar;
 #[cfg(feature = "ballista")]
 pub mod cluster;
 #[cfg(feature = "collector")]

@@ -4,17 +4,22 @@
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
+use datafusion::optimizer::OptimizerRule;
+use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
+use datafusion::prelude::DataFrame;
 
 fn is_change(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::Dml(DmlStatement { op: WriteOp::Delete | WriteOp::Update, .. }))
 }
 
-pub fn guard(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    if !plan.exists(|plan| Ok(is_change(plan)))? {
-        return Ok(plan);
-    }
+pub fn changes_rows(plan: &LogicalPlan) -> Result<bool> {
+    plan.exists(|plan| Ok(is_change(plan)))
+}
+
+/// The statement, with a state whose optimizer leaves its filters fit for a table.
+pub fn guard(plan: LogicalPlan, state: SessionState) -> Result<DataFrame> {
     let is_plain = |plan: &LogicalPlan| {
         use LogicalPlan::*;
         is_change(plan)
@@ -30,7 +35,12 @@ pub fn guard(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
             "DELETE and UPDATE take a plain WHERE only: no subquery, join, LIMIT, PREPARE or EXPLAIN"
         );
     }
+    // This rule moves an expression that stands twice into a column that the table does not have.
+    let mut rules = state.optimizers().to_vec();
+    rules.retain(|rule| rule.name() != CommonSubexprEliminate::new().name());
+    let state = SessionStateBuilder::from(state).with_optimizer_rules(rules).build();
     let reads_table =
         state.optimize(&plan)?.exists(|plan| Ok(matches!(plan, LogicalPlan::TableScan(_))))?;
-    if reads_table { Ok(plan) } else { LogicalPlanBuilder::empty(false).build() }
+    let plan = if reads_table { plan } else { LogicalPlanBuilder::empty(false).build()? };
+    Ok(DataFrame::new(state, plan))
 }

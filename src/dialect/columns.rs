@@ -1,7 +1,9 @@
 //! Column names that ignore letter case.
 //!
-//! A statement gets one spelling for each name: that of its first alias, else of its first table.
-//! Every mention is respelled so, and a table that spells it otherwise gets a list of column aliases.
+//! While it is planned, a statement has one spelling for each name: that of its first table, else of
+//! its first alias. Every mention is respelled so, and a table that spells it otherwise gets a list
+//! of column aliases. [`OutputNames`](super::output_names::OutputNames) then gives the result's
+//! columns their own spellings back.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,14 +18,14 @@ use datafusion::sql::sqlparser::ast::{
     TableFactor, TableObject, VisitorMut,
 };
 
-use super::tree::{Flow, Tables, explained, walk};
+use super::tree::{Flow, Tables, alias_of, explained, walk};
 
 pub fn ignore_case(statement: &mut Statement, tables: &Tables) -> Result<()> {
     let mut names = Names::default();
-    walk(statement, &mut Aliases(&mut names))?;
     for (reference, table) in tables {
         names.add_table(reference.clone(), table.schema());
     }
+    walk(statement, &mut Aliases(&mut names))?;
     if let Statement::CopyTo(copy) = explained(statement) {
         for name in &mut copy.partitioned_by {
             *name = names.spelling(name).unwrap_or(name).to_owned();
@@ -98,7 +100,7 @@ fn last(name: &mut ObjectName) -> impl Iterator<Item = &mut Ident> {
     })
 }
 
-fn alias_of(table: &mut TableFactor) -> Option<&mut TableAlias> {
+fn alias_mut(table: &mut TableFactor) -> Option<&mut TableAlias> {
     use TableFactor::*;
     match table {
         Table { alias, .. }
@@ -250,7 +252,7 @@ impl VisitorMut for Names {
                 columns.extend(schema.fields().iter().map(|field| column(field.name())));
             }
         }
-        alias_of(table)
+        alias_mut(table)
             .into_iter()
             .flat_map(|alias| &mut alias.columns)
             .for_each(|column| self.respell(&mut column.name));

@@ -8,7 +8,6 @@ use datafusion::arrow::array::{
     UInt32Array,
 };
 use datafusion::arrow::compute::kernels::length::length;
-use datafusion::arrow::compute::kernels::numeric::add;
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, take};
 use datafusion::arrow::datatypes::{DataType, IntervalDayTime};
 use datafusion::common::{DataFusionError, Result};
@@ -16,7 +15,10 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, VisitorMut};
 
+use super::bitmap_counts::IS_BITMAP;
+use super::digits::DIGITS_TO_TIME;
 use super::tree::{Flow, walk};
+use crate::calendar::add_interval;
 use crate::functions::scalar::{Call, Scalar};
 use crate::functions::{list, list_type};
 use crate::state::{Kind, Parameter, Signature};
@@ -63,7 +65,7 @@ const RENAMED: [(&str, &str); 2] =
     [("array_slice", "doris_array_slice"), ("array_remove", "array_remove_all")];
 
 pub fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    ALL.iter().map(Scalar::udf)
+    ALL.iter().chain([&DIGITS_TO_TIME, &IS_BITMAP]).map(Scalar::udf)
 }
 
 pub fn rename(statement: &mut Statement) -> Result<()> {
@@ -121,7 +123,8 @@ fn days_add(call: &Call) -> Result<ArrayRef> {
     )?;
     let days: &Int32Array = days.as_primitive();
     let intervals: IntervalDayTimeArray = days.unary(|days| IntervalDayTime::new(days, 0));
-    add(&times, &intervals).map_err(|error| call.fail(error))
+    add_interval(&times, &(Arc::new(intervals) as ArrayRef))
+        .map_err(|error| call.fail(error.message()))
 }
 
 fn slice(call: &Call) -> Result<ArrayRef> {

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::catalog::{CatalogCommand, HOME, Listed};
 use super::clauses::{self, Key, Words};
+use super::grammar::DorisGrammar;
 use crate::lake::Options;
 
 pub enum Command {
@@ -27,7 +28,9 @@ pub enum Command {
 pub fn parse(sql: &str, home: &str, recursion_limit: usize) -> Result<Command> {
     let tokens = tokenize(without_leading_comments(sql), home)?;
     let stock = |tokens: Vec<TokenWithSpan>| {
-        let parser = DFParserBuilder::new(tokens).with_recursion_limit(recursion_limit);
+        let parser = DFParserBuilder::new(tokens)
+            .with_dialect(&DorisGrammar)
+            .with_recursion_limit(recursion_limit);
         let mut statements = parser.build()?.parse_statements()?;
         match statements.pop_front() {
             Some(statement) if statements.is_empty() => Ok(statement),

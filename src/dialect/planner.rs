@@ -9,6 +9,8 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExp
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 
+use crate::calendar::value_type;
+
 /// `/` between numbers gives a fraction, and NULL for a divisor of zero.
 #[derive(Debug)]
 pub struct Division;
@@ -38,10 +40,6 @@ impl ExprPlanner for Division {
             if is_never_zero { widen(expr.right) } else { nullif(widen(expr.right), lit(0)) };
         Ok(PlannerResult::Planned(widen(expr.left) / divisor))
     }
-}
-
-fn value_type(data_type: DataType) -> DataType {
-    if let DataType::Dictionary(_, values) = data_type { *values } else { data_type }
 }
 
 #[derive(Debug)]

@@ -1,4 +1,4 @@
-//! Checks constants during analysis, and fills in the session's time zone.
+//! Checks constants during analysis, and gives epoch numbers the session's time zone.
 //!
 //! A `FunctionRewrite` is the one hook that sees the session's configuration, window calls, and
 //! aggregates that the optimizer will later remove.
@@ -18,7 +18,7 @@ use datafusion::physical_expr::create_physical_expr;
 
 use super::aggregate::Aggregate;
 use super::sessionize;
-use crate::state::{Arguments, Kind, Parameter, Signature, constant_value};
+use crate::state::{Arguments, Kind, Parameter, Signature, TimeScale, constant_value};
 
 #[derive(Debug)]
 pub struct BindConstants;
@@ -85,20 +85,11 @@ fn check_aggregate(
     };
     (aggregate.bind)(&arguments)?;
 
-    let has_zone = arguments.has("zone")
-        || matches!(arguments.data_type(Parameter::TIME.name), DataType::Timestamp(_, Some(_)));
-    let Some(zone) = config.execution.time_zone.as_deref().filter(|_| !has_zone) else {
-        return Ok(false);
-    };
-    if let Some(position) = aggregate.signature.omitted("zone", args.len()) {
-        args.insert(position, lit(zone));
-    } else if aggregate.signature.takes_option("zone") {
-        args.truncate(arguments.position("options").unwrap_or(args.len()));
-        args.push(lit(arguments.options_with("zone", zone.into())?));
-    } else {
-        return Ok(false);
-    }
-    Ok(true)
+    // A timestamp is a wall clock already, or has a zone of its own.
+    let is_epoch = arguments.time_scale() == TimeScale::Unknown;
+    let zone = config.execution.time_zone.as_deref().filter(|_| is_epoch);
+    let missing = zone.zip(aggregate.signature.omitted("zone", args.len()));
+    Ok(missing.map(|(zone, position)| args.insert(position, lit(zone))).is_some())
 }
 
 /// `None` for a prepared statement, which is analysed again once its parameters are bound.

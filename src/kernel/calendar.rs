@@ -5,6 +5,7 @@ use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 use super::choose;
 
 const SECONDS_PER_DAY: i128 = 86_400;
+const DAY: i64 = SECONDS_PER_DAY as i64;
 /// The Gregorian calendar repeats after 400 years.
 const DAYS_PER_CYCLE: i128 = 146_097;
 const MONTHS_PER_CYCLE: i128 = 4_800;
@@ -92,7 +93,7 @@ impl<Zone: TimeZone> Clock<Zone> {
     }
 }
 
-/// Gives the day on a wall clock, and remembers the zone's offset on recent days.
+/// Goes between instants and a wall clock, and remembers the zone's offset on recent days.
 #[derive(Clone, Debug)]
 pub struct Days<Zone> {
     clock: Clock<Zone>,
@@ -109,17 +110,38 @@ impl<Zone: TimeZone> Days<Zone> {
     /// Days since 1 January 1970.
     #[inline]
     pub fn of(&mut self, instant: i64) -> i64 {
-        const DAY: i64 = SECONDS_PER_DAY as i64;
         let seconds = instant.div_euclid(self.clock.ticks_per_second as i64);
-        let (day, second) = (seconds.div_euclid(DAY), seconds.rem_euclid(DAY));
+        seconds.div_euclid(DAY) + (seconds.rem_euclid(DAY) + self.offset(seconds)).div_euclid(DAY)
+    }
+
+    /// What the clock shows at an instant, in the same ticks; `None` past 64 bits.
+    pub fn wall_clock(&mut self, instant: i64) -> Option<i64> {
+        let ticks = self.clock.ticks_per_second as i64;
+        instant.checked_add(self.offset(instant.div_euclid(ticks)) * ticks)
+    }
+
+    /// The instant at which the clock shows `wall_clock`. A time that it shows twice is the first
+    /// of the two, and a time that it skips moves on by the length of the gap, as in Java.
+    pub fn instant(&mut self, wall_clock: i64) -> Option<i64> {
+        let ticks = self.clock.ticks_per_second as i64;
+        let seconds = wall_clock.div_euclid(ticks);
+        let [before, after] = [-DAY, DAY].map(|away| self.offset(seconds.saturating_add(away)));
+        let mut holds = |offset: i64| self.offset(seconds.saturating_sub(offset)) == offset;
+        let offset = if before == after || holds(before) || !holds(after) { before } else { after };
+        wall_clock.checked_sub(offset * ticks)
+    }
+
+    /// Seconds east of UTC, at so many seconds since the epoch.
+    #[inline]
+    fn offset(&mut self, seconds: i64) -> i64 {
+        let day = seconds.div_euclid(DAY);
         let known = &mut self.recent[day as usize % 128];
         if known.0 != day {
             let [first, last] = [0, DAY - 1]
                 .map(|second| self.clock.offset(day.saturating_mul(DAY).saturating_add(second)));
             *known = (day, (first == last).then_some(first));
         }
-        day + (second + i64::from(known.1.unwrap_or_else(|| self.clock.offset(seconds))))
-            .div_euclid(DAY)
+        known.1.unwrap_or_else(|| self.clock.offset(seconds)).into()
     }
 }
 

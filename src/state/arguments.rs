@@ -7,7 +7,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::datatypes::{DataType, IntervalUnit, Schema};
-use datafusion::common::scalar::ScalarStructBuilder;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
@@ -69,18 +68,6 @@ impl Arguments {
             self.values.push(ScalarValue::try_from_array(value, 0)?);
         }
         Ok(())
-    }
-
-    /// The call's constant options, if any, and one more.
-    pub fn options_with(&self, name: &str, value: ScalarValue) -> Result<ScalarValue> {
-        let first = self.position("options").map_or(self.values.len(), |options| options + 1);
-        let given = self.parameters[first..]
-            .iter()
-            .map(|option| option.name)
-            .zip(self.values[first..].iter().cloned());
-        let add =
-            |options: ScalarStructBuilder, (name, value)| options.with_name_and_scalar(name, value);
-        given.chain([(name, value)]).fold(ScalarStructBuilder::new(), add).build()
     }
 
     /// Binds the arguments of a physical plan. Rows are no source of constants: there may be none.

@@ -190,12 +190,6 @@ impl Signature {
         position(count + 1).filter(|_| position(count).is_none())
     }
 
-    /// Whether the call's last argument is, or could be, a struct of options with this name among them.
-    pub fn takes_option(&self, name: &str) -> bool {
-        let has = |parameter: &Parameter| matches!(parameter.kind, Kind::Options(known) if known.iter().any(|option| option.name == name));
-        self.forms.iter().any(|form| form.last().is_some_and(has))
-    }
-
     fn usage(&self, form: &[Parameter]) -> String {
         let parameters: Vec<_> = form.iter().map(Parameter::usage).collect();
         format!("{}({})", self.name, parameters.join(", "))

@@ -25,5 +25,6 @@ mod servers;
 mod shell;
 mod slt;
 mod state;
+mod statements;
 mod stores;
 mod support;

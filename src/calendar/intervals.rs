@@ -1,0 +1,159 @@
+//! Comparisons of intervals. Arrow compares their months, then their days, then the rest, so a
+//! difference of 1,440 hours is less than 1 day. Here whole days move out of the rest first.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, IntervalMonthDayNanoArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{
+    DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err, plan_err};
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit,
+};
+
+use super::walk::type_of;
+use crate::functions::scalar::{Call, Scalar};
+use crate::state::{Parameter, Signature, TimeScale};
+
+const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+const NANOS_PER_DAY: i128 = 86_400_000_000_000;
+const MONTHS_VARY: &str = "a length of time cannot be compared with months or years, whose length varies: use days, \
+     or add the interval to the earlier time, as in b <= a + INTERVAL '1 month'";
+
+pub static JUSTIFY_INTERVAL: Scalar = Scalar {
+    signature: Signature {
+        name: "justify_interval",
+        forms: &[&[Parameter::constant("interval"), Parameter::constant("allow_months")]],
+    },
+    returns: |_| INTERVAL,
+    invoke: justify,
+};
+
+pub fn compares(op: Operator) -> bool {
+    orders(op)
+        || matches!(
+            op,
+            Operator::Eq | Operator::NotEq | Operator::IsDistinctFrom | Operator::IsNotDistinctFrom
+        )
+}
+
+fn orders(op: Operator) -> bool {
+    matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq)
+}
+
+pub fn justify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let (mut operands, subquery, is_ordering): (Vec<&mut Expr>, _, _) = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if compares(*op) => {
+            (vec![left, right], None, orders(*op))
+        }
+        Expr::Between(range) => {
+            (vec![&mut range.expr, &mut range.low, &mut range.high], None, true)
+        }
+        Expr::InList(list) => {
+            ([list.expr.as_mut()].into_iter().chain(&mut list.list).collect(), None, false)
+        }
+        Expr::Case(case) if case.expr.is_some() => {
+            let whens = case.when_then_expr.iter_mut().map(|(when, _)| when);
+            (case.expr.iter_mut().chain(whens).map(Box::as_mut).collect(), None, false)
+        }
+        Expr::InSubquery(test) => (vec![&mut test.expr], Some(&mut test.subquery), false),
+        Expr::SetComparison(test) => {
+            (vec![&mut test.expr], Some(&mut test.subquery), orders(test.op))
+        }
+        Expr::ScalarFunction(call) if matches!(call.name(), "greatest" | "least" | "nullif") => {
+            let is_ordering = call.name() != "nullif";
+            (call.args.iter_mut().collect(), None, is_ordering)
+        }
+        Expr::AggregateFunction(call) if matches!(call.func.name(), "min" | "max") => {
+            (call.params.args.iter_mut().collect(), None, false)
+        }
+        _ => return Ok(Transformed::no(expr)),
+    };
+    if operands.last().is_none_or(|last| type_of(last, schema) != INTERVAL) {
+        return Ok(Transformed::no(expr));
+    }
+    // Coercion has cast each difference of times to an interval, which can overflow.
+    let mut has_difference = false;
+    for operand in &mut operands {
+        if let Expr::Cast(to) = operand
+            && matches!(type_of(&to.expr, schema), DataType::Duration(_))
+        {
+            **operand = std::mem::take(to.expr.as_mut());
+            has_difference = true;
+        }
+    }
+    let written: Vec<_> = operands.iter().map(|operand| written_interval(operand)).collect();
+    let is_months = |interval: &Option<IntervalMonthDayNano>| {
+        interval.is_some_and(|interval| (interval.days, interval.nanoseconds) == (0, 0))
+    };
+    let allows_months = !has_difference && (!is_ordering || written.iter().all(is_months));
+    if !allows_months && written.iter().flatten().any(|interval| interval.months != 0) {
+        return plan_err!("{MONTHS_VARY}");
+    }
+    for operand in operands {
+        *operand = justified(std::mem::take(operand), allows_months);
+    }
+    if let Some(Subquery { subquery: plan, .. }) = subquery {
+        let columns =
+            plan.schema().columns().into_iter().map(|c| justified(c.into(), allows_months));
+        *plan = Arc::new(LogicalPlanBuilder::from(plan.clone()).project(columns)?.build()?);
+    }
+    Ok(Transformed::yes(expr))
+}
+
+pub fn justify_order(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Sort(mut sort) = plan else { return Ok(Transformed::no(plan)) };
+    let mut changed = false;
+    for key in
+        sort.expr.iter_mut().filter(|key| type_of(&key.expr, sort.input.schema()) == INTERVAL)
+    {
+        key.expr = justified(std::mem::take(&mut key.expr), true);
+        changed = true;
+    }
+    Ok(Transformed::new_transformed(LogicalPlan::Sort(sort), changed))
+}
+
+fn written_interval(expr: &Expr) -> Option<IntervalMonthDayNano> {
+    match expr.as_literal()? {
+        ScalarValue::IntervalMonthDayNano(interval) => *interval,
+        _ => None,
+    }
+}
+
+fn justified(interval: Expr, allows_months: bool) -> Expr {
+    JUSTIFY_INTERVAL.udf().call(vec![interval, lit(allows_months)])
+}
+
+fn justify(call: &Call) -> Result<ArrayRef> {
+    let allows_months =
+        matches!(call.argument(1), ColumnarValue::Scalar(ScalarValue::Boolean(Some(true))));
+    // Both parts get the sign of the whole, so that comparing them in turn is right.
+    let split = |months: i32, nanos: i128| match i32::try_from(nanos / NANOS_PER_DAY) {
+        Ok(_) if months != 0 && !allows_months => Err(exec_datafusion_err!("{MONTHS_VARY}")),
+        Ok(days) => Ok(IntervalMonthDayNano::new(months, days, (nanos % NANOS_PER_DAY) as i64)),
+        Err(_) => Err(call.fail("an interval has more than 2^31 days")),
+    };
+    let values = call.column(0)?;
+    let intervals: IntervalMonthDayNanoArray = match values.data_type() {
+        DataType::Duration(unit) => {
+            let ticks_per_second =
+                TimeScale::of(&DataType::Timestamp(*unit, None)).ticks_per_unit();
+            let nanos_per_tick = 1_000_000_000 / i128::from(ticks_per_second);
+            let ticks = cast(&values, &DataType::Int64)?;
+            ticks
+                .as_primitive::<Int64Type>()
+                .try_unary(|ticks| split(0, i128::from(ticks) * nanos_per_tick))?
+        }
+        _ => cast(&values, &INTERVAL)?.as_primitive::<IntervalMonthDayNanoType>().try_unary(
+            |interval| {
+                let nanos =
+                    i128::from(interval.days) * NANOS_PER_DAY + i128::from(interval.nanoseconds);
+                split(interval.months, nanos)
+            },
+        )?,
+    };
+    Ok(Arc::new(intervals))
+}

@@ -1,0 +1,125 @@
+//! As in Doris and MySQL, the number 19970101 is the first of January 1997.
+
+use std::sync::Arc;
+
+use chrono::{NaiveDate, NaiveDateTime, TimeDelta};
+use datafusion::arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::{BinaryExpr, Cast, ColumnarValue, Expr, TryCast, lit};
+
+use crate::calendar::{compares, type_of};
+use crate::functions::scalar::{Call, Scalar};
+use crate::state::{Parameter, Signature};
+
+const DATETIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+
+pub static DIGITS_TO_TIME: Scalar = Scalar {
+    signature: Signature {
+        name: "digits_to_time",
+        forms: &[&[
+            Parameter::constant("number"),
+            // A NULL of the wanted type.
+            Parameter::constant("like"),
+            Parameter::constant("lenient"),
+        ]],
+    },
+    returns: |types| types[1].clone(),
+    invoke: digits_to_time,
+};
+
+/// Rewrites the casts of integers to DATE and DATETIME, and their comparisons with dates.
+#[derive(Debug)]
+pub struct DigitsAsDates;
+
+impl FunctionRewrite for DigitsAsDates {
+    fn name(&self) -> &str {
+        "behavior_digits_as_dates"
+    }
+
+    fn rewrite(
+        &self,
+        mut expr: Expr,
+        schema: &DFSchema,
+        _: &ConfigOptions,
+    ) -> Result<Transformed<Expr>> {
+        let is_integer = |expr: &Expr| type_of(expr, schema).is_integer();
+        let is_lenient = matches!(expr, Expr::TryCast(_));
+        let read = |number: &Expr, to: &DataType| {
+            let like = lit(ScalarValue::try_new_null(to)?);
+            Result::<_>::Ok(DIGITS_TO_TIME.udf().call(vec![number.clone(), like, lit(is_lenient)]))
+        };
+        let operands: Vec<&mut Expr> = match &mut expr {
+            Expr::Cast(Cast { expr: number, field })
+            | Expr::TryCast(TryCast { expr: number, field })
+                if [DataType::Date32, DATETIME].contains(field.data_type())
+                    && is_integer(number) =>
+            {
+                return read(number, field.data_type()).map(Transformed::yes);
+            }
+            Expr::ScalarFunction(call)
+                if call.name() == "to_date"
+                    && call.args.len() == 1
+                    && is_integer(&call.args[0]) =>
+            {
+                return read(&call.args[0], &DataType::Date32).map(Transformed::yes);
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if compares(*op) => vec![left, right],
+            Expr::Between(range) => vec![&mut range.expr, &mut range.low, &mut range.high],
+            Expr::InList(list) => [list.expr.as_mut()].into_iter().chain(&mut list.list).collect(),
+            _ => Vec::new(),
+        };
+        let mut changed = false;
+        if operands.iter().any(|operand| type_of(operand, schema) == DataType::Date32) {
+            for number in operands.into_iter().filter(|operand| is_integer(operand)) {
+                (*number, changed) = (read(number, &DataType::Date32)?, true);
+            }
+        }
+        Ok(Transformed::new_transformed(expr, changed))
+    }
+}
+
+fn digits_to_time(call: &Call) -> Result<ArrayRef> {
+    let to = call.argument(1).data_type();
+    let is_lenient =
+        matches!(call.argument(2), ColumnarValue::Scalar(ScalarValue::Boolean(Some(true))));
+    let convert = |number: i64| match read(number, &to) {
+        None if !is_lenient => Err(exec_datafusion_err!(
+            "{number} is not a time like 20240501 or 20240501103000: from_unixtime reads epoch seconds"
+        )),
+        time => Ok(time.map(|time| time.and_utc().timestamp_micros())),
+    };
+    let numbers = cast(&call.column(0)?, &DataType::Int64)?;
+    let times =
+        numbers.as_primitive::<Int64Type>().iter().map(|number| number.map_or(Ok(None), convert));
+    let times: ArrayRef = Arc::new(times.collect::<Result<TimestampMicrosecondArray>>()?);
+    Ok(cast(&times, &to)?)
+}
+
+fn read(number: i64, to: &DataType) -> Option<NaiveDateTime> {
+    let epoch = chrono::DateTime::UNIX_EPOCH.naive_utc();
+    let (date, time) = match number.unsigned_abs().checked_ilog10().unwrap_or(0) + 1 {
+        // Too short and too long to be written dates, these keep their meaning in DataFusion.
+        ..=5 if *to == DataType::Date32 => {
+            return epoch.checked_add_signed(TimeDelta::days(number));
+        }
+        15.. if *to == DATETIME => {
+            return epoch.checked_add_signed(TimeDelta::microseconds(number));
+        }
+        6 | 8 => (number, 0),
+        12 | 14 => (number / 1_000_000, number % 1_000_000),
+        _ => return None,
+    };
+    let (date, time) = (u32::try_from(date).ok()?, u32::try_from(time).ok()?);
+    let year = match date / 10_000 {
+        short @ ..70 => 2000 + short,
+        short @ 70..100 => 1900 + short,
+        year => year,
+    };
+    let date = NaiveDate::from_ymd_opt(year as i32, date / 100 % 100, date % 100)?;
+    date.and_hms_opt(time / 10_000, time / 100 % 100, time % 100)
+}

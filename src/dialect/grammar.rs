@@ -1,0 +1,65 @@
+//! The grammar of the Doris dialect: sqlparser's generic one, except that JSON operators bind
+//! tightly, so that `p ->> 'variant' = 'A'` compares the value.
+
+use std::any::TypeId;
+
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+#[derive(Debug)]
+pub struct DorisGrammar;
+
+macro_rules! as_generic {
+    ($($feature:ident)*) => {$(
+        fn $feature(&self) -> bool {
+            GenericDialect.$feature()
+        }
+    )*};
+}
+
+impl Dialect for DorisGrammar {
+    /// The parser also asks for a dialect's type.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        use Token::{Arrow, HashArrow, HashLongArrow, LongArrow};
+        matches!(parser.peek_token_ref().token, Arrow | LongArrow | HashArrow | HashLongArrow)
+            .then(|| Ok(self.prec_value(Precedence::DoubleColon)))
+    }
+
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        GenericDialect.is_delimited_identifier_start(character)
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        GenericDialect.is_identifier_start(character)
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        GenericDialect.is_identifier_part(character)
+    }
+
+    // What DataFusion plans, and what `ignored` refuses by name.
+    as_generic!(
+        allow_extract_custom allow_extract_single_quotes support_map_literal_syntax
+        supports_array_typedef_with_brackets supports_asc_desc_in_column_definition
+        supports_bitwise_shift_operators supports_comma_separated_trim
+        supports_constraint_keyword_without_name supports_create_index_with_clause
+        supports_create_view_comment_syntax supports_cte_without_as supports_data_type_signed_suffix
+        supports_dictionary_syntax supports_empty_projections supports_explain_with_utility_options
+        supports_extract_comma_syntax supports_filter_during_aggregation supports_from_first_select
+        supports_group_by_expr supports_interval_options supports_key_column_option
+        supports_left_associative_joins_without_parens supports_limit_comma
+        supports_named_fn_args_with_assignment_operator supports_nested_comments
+        supports_parens_around_table_factor supports_pipe_operator supports_projection_trailing_commas
+        supports_select_item_multi_column_alias supports_select_wildcard_except
+        supports_select_wildcard_exclude supports_select_wildcard_replace supports_set_names
+        supports_start_transaction_modifier supports_struct_literal supports_values_as_table_factor
+        supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
+        supports_connect_by supports_group_by_with_modifier supports_limit_by supports_prewhere
+        supports_select_format supports_select_wildcard_ilike supports_settings
+    );
+}

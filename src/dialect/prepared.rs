@@ -1,0 +1,72 @@
+//! PREPARE and EXECUTE.
+//!
+//! DataFusion would optimize a statement before its parameters are known, and so turn a `$1` that
+//! stands in two calls into a column. Here the plan is kept as it was written.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Execute, LogicalPlanBuilder, Prepare, cast};
+use datafusion::prelude::DataFrame;
+
+#[derive(Debug, Default)]
+pub struct PreparedStatements(Mutex<HashMap<String, Prepare>>);
+
+impl PreparedStatements {
+    pub fn add(&self, statement: Prepare) -> Result<()> {
+        let (types, parameters) =
+            (statement.fields.len(), statement.input.get_parameter_names()?.len());
+        if types > 0 && types != parameters {
+            return plan_err!(
+                "PREPARE gives {types} types, but the query has {parameters} parameters"
+            );
+        }
+        match self.all().entry(statement.name.clone()) {
+            Entry::Occupied(_) => {
+                plan_err!("the prepared statement {} already exists", statement.name)
+            }
+            Entry::Vacant(place) => {
+                place.insert(statement);
+                Ok(())
+            }
+        }
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.all().remove(name).map(drop).ok_or_else(|| unknown(name))
+    }
+
+    pub async fn execute(&self, call: Execute, state: SessionState) -> Result<DataFrame> {
+        let Execute { name, mut parameters } = call;
+        let Prepare { fields, input, .. } =
+            self.all().get(&name).cloned().ok_or_else(|| unknown(&name))?;
+        if !fields.is_empty() && fields.len() != parameters.len() {
+            return plan_err!("{name} takes {} parameters, not {}", fields.len(), parameters.len());
+        }
+        for (parameter, field) in parameters.iter_mut().zip(&fields) {
+            *parameter = cast(std::mem::take(parameter), field.data_type().clone());
+        }
+        // As a query, so that they mean what they would mean in the statement itself.
+        let columns =
+            (1..).zip(parameters).map(|(number, value)| value.alias(format!("${number}")));
+        let row = LogicalPlanBuilder::empty(true).project(columns)?.build()?;
+        let row = DataFrame::new(state.clone(), row).collect().await?;
+        let values = row
+            .iter()
+            .flat_map(|row| row.columns())
+            .map(|value| ScalarValue::try_from_array(value, 0));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        Ok(DataFrame::new(state, input.as_ref().clone().with_param_values(values)?))
+    }
+
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Prepare>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn unknown(name: &str) -> DataFusionError {
+    plan_datafusion_err!("the prepared statement {name} does not exist")
+}
