@@ -211,7 +211,7 @@ impl Clauses {
 
     fn delimited(&mut self, parser: &mut Parser) -> Result<()> {
         let delimiter = if parser.words("FIELDS TERMINATED BY") {
-            unescape(&parser.text()?)
+            delimiter(&parser.text()?)
         } else {
             "\x01".into()
         };
@@ -239,7 +239,7 @@ impl Clauses {
             "skip.header.line.count" => ("format.skip_rows".into(), value),
             "serialization.null.format" => ("format.null_value".into(), unescape(&value)),
             "serialization.encoding" => ("format.encoding".into(), value),
-            "field.delim" => ("format.delimiter".into(), unescape(&value)),
+            "field.delim" => ("format.delimiter".into(), delimiter(&value)),
             "parquet.compression" => return Ok(()),
             "skip.footer.line.count" if value == "0" => return Ok(()),
             _ if key == AUTO_CREATE || key.starts_with("format.") || is_store_option(&key) => {
@@ -310,6 +310,11 @@ fn skip_parentheses(parser: &mut Parser) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// To Hive a number is a byte's value: '9' is a tab.
+fn delimiter(text: &str) -> String {
+    text.parse::<u8>().map_or_else(|_| unescape(text), |byte| char::from(byte).into())
 }
 
 /// Hive's spellings of a delimiter or of the mark for NULL.

@@ -7,13 +7,13 @@ use async_trait::async_trait;
 use datafusion::catalog::{DynamicFileCatalog, TableProvider, UrlTableFactory};
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::{CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, Value, VisitorMut};
 
+use super::BehaviorSession;
 use super::tree::{Flow, explained, walk};
 use crate::lake::store::{Location, is_store_option};
-use crate::lake::{Options, copy_format, open_path, refuse_null};
+use crate::lake::{Options, Writes, copy_defaults, open_path};
 
 /// A state for planning the `statement`, in which its paths are tables. Each is opened once.
 pub async fn open(state: SessionState, statement: &mut Statement) -> Result<SessionState> {
@@ -77,38 +77,25 @@ fn open_target(copy: &mut CopyToStatement, state: &SessionState) -> Result<()> {
     if copy.target.contains("://") {
         copy.target = location.url.to_string();
     }
-    let (format, compression) = copy_format(location.url.prefix());
-    copy.stored_as = copy.stored_as.take().or(format.map(String::from));
-    if copy.stored_as.as_deref() == Some("TEXTFILE") {
-        return plan_err!(
-            "COPY cannot write Hive text: declare a table STORED AS TEXTFILE, and INSERT"
-        );
+    let (format, implied) = copy_defaults(location.url.prefix(), copy.stored_as.as_deref())?;
+    // DataFusion would go by the target's extension instead.
+    if let Some(name) = format.as_ref().filter(|name| state.get_file_format_factory(name).is_none())
+    {
+        return plan_err!("COPY cannot write {name}: use PARQUET, ARROW, CSV or JSON");
     }
+    copy.stored_as = format;
     // Of two options with one name, the later wins.
-    let mut imply = |key: &str, value: String| {
-        copy.options.insert(0, (key.into(), Value::SingleQuotedString(value)))
-    };
-    if compression.is_compressed() && matches!(format, Some("CSV" | "JSON")) {
-        imply("format.compression", compression.get_variant().to_string());
-    }
-    if location.url.prefix().as_ref().ends_with(".tsv") {
-        imply("format.delimiter", "\t".into());
-    }
+    let implied = implied.into_iter().map(|(key, value)| (key, Value::SingleQuotedString(value)));
+    copy.options.splice(0..0, implied);
     Ok(())
 }
 
-/// Makes COPY refuse NULL in a partition column, as INSERT does.
-pub fn check_partitions(mut plan: LogicalPlan) -> Result<LogicalPlan> {
-    if let LogicalPlan::Copy(copy) = &mut plan
-        && !copy.partition_by.is_empty()
-    {
-        let columns =
-            copy.input.schema().columns().into_iter().map(|column| match column.name.clone() {
-                name if copy.partition_by.contains(&name) => refuse_null(column.into()).alias(name),
-                _ => Expr::from(column),
-            });
-        copy.input =
-            Arc::new(LogicalPlanBuilder::from(copy.input.clone()).project(columns)?.build()?);
+impl BehaviorSession {
+    /// Waits until every COPY and INSERT has ended, and those that were dropped have removed what
+    /// they wrote. Call it before shutting the runtime down.
+    pub async fn writes_ended(&self) {
+        if let Some(writes) = self.context.copied_config().get_extension::<Writes>() {
+            writes.ended().await;
+        }
     }
-    Ok(plan)
 }

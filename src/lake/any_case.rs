@@ -1,11 +1,11 @@
-//! Matches columns across Parquet files that spell them in different letter case, as Hive does.
+//! Matches columns across files that give them different types or, as Hive allows, letter case.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::common::{Result, exec_err, plan_datafusion_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::physical_expr::PhysicalExpr;
@@ -16,10 +16,13 @@ use datafusion::physical_expr_adapter::{
 use futures::StreamExt;
 use object_store::{ObjectMeta, ObjectStore};
 
-use super::format::file_schema;
+use super::damage::contain_async;
 
-#[derive(Debug)]
-pub struct AnyCase;
+#[derive(Clone, Copy, Debug)]
+pub struct AnyCase {
+    /// The table's types are those of its first files, so nobody asked for a later one to be rounded.
+    pub inferred: bool,
+}
 
 impl PhysicalExprAdapterFactory for AnyCase {
     fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
@@ -36,8 +39,9 @@ impl PhysicalExprAdapterFactory for AnyCase {
             field.as_ref().clone().with_name(wanted.unwrap_or(field).name())
         };
         let respelled = Schema::new(file.fields().iter().map(respell).collect::<Vec<_>>());
+        let inferred = self.inferred.then(|| table.clone());
         let stock = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(respelled.clone()))?;
-        Ok(Arc::new(Adapter { stock, respelled, file }))
+        Ok(Arc::new(Adapter { stock, respelled, file, inferred }))
     }
 }
 
@@ -47,6 +51,7 @@ struct Adapter {
     stock: Arc<dyn PhysicalExprAdapter>,
     respelled: Schema,
     file: SchemaRef,
+    inferred: Option<SchemaRef>,
 }
 
 impl PhysicalExprAdapter for Adapter {
@@ -54,6 +59,16 @@ impl PhysicalExprAdapter for Adapter {
         let restore = |expr: Arc<dyn PhysicalExpr>| {
             let index =
                 expr.downcast_ref::<Column>().and_then(|c| self.respelled.index_of(c.name()).ok());
+            if let Some(found) = index.map(|index| self.respelled.field(index))
+                && let Some(Ok(wanted)) =
+                    self.inferred.as_ref().map(|table| table.field_with_name(found.name()))
+                && loses(found.data_type(), wanted.data_type())
+            {
+                let (name, found, wanted) = (found.name(), found.data_type(), wanted.data_type());
+                return exec_err!(
+                    "{name} is {found} in a new file, but {wanted} in the table: create the table again, or declare its columns"
+                );
+            }
             Ok(match index {
                 Some(index) => Transformed::yes(Arc::new(Column::new(
                     self.file.field(index).name(),
@@ -73,8 +88,10 @@ pub async fn merged_schema(
     store: &Arc<dyn ObjectStore>,
     objects: &[ObjectMeta],
 ) -> Result<SchemaRef> {
-    let reads: Vec<_> =
-        objects.iter().map(|object| file_schema(format, session, store, object)).collect();
+    let reads: Vec<_> = objects
+        .chunks(1)
+        .map(|file| contain_async(format.infer_schema(session, store, file)))
+        .collect();
     let mut schemas = futures::stream::iter(reads)
         .buffered(session.config_options().execution.meta_fetch_concurrency.get())
         .enumerate();
@@ -103,11 +120,66 @@ pub async fn merged_schema(
 }
 
 fn widen(known: &mut Field, other: &Field) -> Option<()> {
-    let (a, b) = (known.data_type(), other.data_type());
-    let kinds = [DataType::is_integer, DataType::is_floating, DataType::is_string];
-    if kinds.iter().any(|is_kind| is_kind(a) && is_kind(b)) {
-        known.set_data_type(comparison_coercion(a, b)?);
-        return Some(());
+    let common = common_type(known.data_type(), other.data_type())?;
+    known.set_data_type(common);
+    known.set_nullable(known.is_nullable() || other.is_nullable());
+    Some(())
+}
+
+fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::*;
+    let is_exact = |t: &DataType| t.is_integer() || t.is_decimal();
+    let is_date = |t: &DataType| matches!(t, Date32 | Date64);
+    let kinds =
+        [is_exact, is_date, DataType::is_floating, DataType::is_string, DataType::is_binary];
+    Some(match (a, b) {
+        _ if a == b => a.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        (Dictionary(_, values), other) | (other, Dictionary(_, values)) => {
+            common_type(values, other)?
+        }
+        // An instant and a wall clock have nothing in common.
+        (Timestamp(unit, zone), Timestamp(other, other_zone))
+            if zone.is_some() == other_zone.is_some() =>
+        {
+            Timestamp(*unit.max(other), zone.clone())
+        }
+        (Duration(unit), Duration(other)) => Duration(*unit.max(other)),
+        (List(element) | LargeList(element), List(other) | LargeList(other)) => {
+            let mut element = element.as_ref().clone();
+            widen(&mut element, other)?;
+            List(element.into())
+        }
+        (Struct(fields), Struct(others)) => {
+            let mut all = Vec::<Field>::new();
+            for field in fields.iter().chain(others) {
+                match all.iter_mut().find(|known| known.name() == field.name()) {
+                    Some(known) => widen(known, field)?,
+                    None => all.push(field.as_ref().clone().with_nullable(true)),
+                }
+            }
+            Struct(all.into())
+        }
+        _ if kinds.iter().any(|is_kind| is_kind(a) && is_kind(b)) => comparison_coercion(a, b)?,
+        _ => return None,
+    })
+}
+
+/// Whether a cast would round or shift values without an error.
+fn loses(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        (List(from) | LargeList(from), List(to) | LargeList(to)) => {
+            loses(from.data_type(), to.data_type())
+        }
+        (Struct(from), Struct(to)) => from.iter().any(|field| {
+            to.find(field.name()).is_some_and(|(_, to)| loses(field.data_type(), to.data_type()))
+        }),
+        (Decimal128(_, scale), Decimal128(_, kept)) => scale > kept,
+        (Int8 | Int16 | Int32, Float64) | (Date32, Timestamp(_, None)) => false,
+        // A number that is too large is an error.
+        _ if from.is_integer() && (to.is_integer() || to.is_decimal()) => false,
+        _ if to.is_numeric() || to.is_temporal() => common_type(to, from).as_ref() != Some(to),
+        _ => false,
     }
-    known.try_merge(other).ok()
 }

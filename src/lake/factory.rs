@@ -15,7 +15,7 @@ use super::format::FormatKind;
 use super::store::{Location, is_store_option};
 use super::table::{LakeTable, list_all};
 use super::text::{self, TextFormat};
-use super::{Options, listing, partition};
+use super::{Options, listing, managed, partition};
 
 pub const AUTO_CREATE: &str = "auto.create.location";
 
@@ -85,6 +85,12 @@ async fn create(
             )
         })?;
     }
+    let objects: Vec<_> = files.iter().map(|file| file.object.clone()).collect();
+    for location in &locations {
+        if !objects.iter().any(|object| object.location == *location.url.prefix()) {
+            managed::refuse_part(location, &objects, &store).await?;
+        }
+    }
     let kind = match kind {
         Some(kind) => kind,
         None => FormatKind::detect(&files, &store).await?,
@@ -149,7 +155,6 @@ async fn create(
         format,
         #[cfg(feature = "ballista")]
         options,
-        #[cfg(feature = "ballista")]
         inferred,
         schema: TableSchema::builder(Arc::new(Schema::new(columns)))
             .with_table_partition_cols(partitions)

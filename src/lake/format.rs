@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::catalog::Session;
 use datafusion::common::config::ConfigFileType;
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::file_format::FileFormat;
-use datafusion::datasource::file_format::arrow::ArrowFormat;
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
+use futures::{StreamExt, stream};
+use object_store::ObjectStore;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::Options;
+use super::arrow::Arrow;
 use super::listing::DataFile;
+use super::source::fetch;
 use super::text::{TextFormat, TextOptions};
+use super::{Options, compression, foreign};
+
+/// Enough for the first block of a compressed file.
+const HEAD_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "ballista", derive(serde::Serialize, serde::Deserialize))]
@@ -41,9 +43,7 @@ impl FormatKind {
     ];
 
     pub fn of_name(path: &Path) -> Option<Self> {
-        let name = path.filename()?.to_lowercase();
-        let mut extensions = name.rsplit('.').skip(usize::from(compression(path).is_compressed()));
-        match extensions.next()? {
+        match extension(path)?.as_str() {
             "parquet" | "parq" | "pq" => Some(Self::Parquet),
             "arrow" | "feather" => Some(Self::Arrow),
             "csv" | "tsv" | "psv" => Some(Self::Csv),
@@ -53,7 +53,7 @@ impl FormatKind {
     }
 
     /// The format of `files`, by their names or else by how the first one starts.
-    pub async fn detect(files: &[DataFile], store: &dyn ObjectStore) -> Result<Self> {
+    pub async fn detect(files: &[DataFile], store: &Arc<dyn ObjectStore>) -> Result<Self> {
         let paths = files.iter().map(|file| &file.object.location);
         let mut named = paths.filter_map(|path| Some((Self::of_name(path)?, path)));
         if let Some((kind, path)) = named.next() {
@@ -65,8 +65,16 @@ impl FormatKind {
             };
         }
         let Some(DataFile { object, .. }) = files.first() else { return Ok(Self::Csv) };
-        Ok(match &store.get_range(&object.location, 0..object.size.min(4)).await?[..] {
-            b"PAR1" => Self::Parquet,
+        let head = fetch(store.clone(), object.clone(), 0..object.size.min(HEAD_BYTES)).await?;
+        let compression = compression::of_file(&object.location, &head);
+        let head =
+            compression::decompress(compression, stream::iter([Ok(head)]).boxed()).next().await;
+        // The reader will say what is wrong with a file that does not decompress.
+        Ok(match head.and_then(Result::ok).unwrap_or_default().trim_ascii_start() {
+            [b'P', b'A', b'R', b'1', ..] => Self::Parquet,
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
+                Self::Arrow
+            }
             [b'{' | b'[', ..] | [0xef, 0xbb, 0xbf, b'{' | b'['] => Self::Json,
             _ => Self::Csv,
         })
@@ -84,50 +92,53 @@ impl FormatKind {
                 let mut all = session.default_table_options();
                 all.set_config_format(ConfigFileType::PARQUET);
                 options.iter().try_for_each(|(key, value)| all.set(key, value))?;
+                // In nanoseconds, Spark's and Hive's year 9999 wraps around.
+                let unit = all.parquet.global.coerce_int96.get_or_insert_with(|| "us".into());
+                if !matches!(unit.to_lowercase().as_str(), "s" | "ms" | "us" | "ns") {
+                    return plan_err!("coerce_int96 must be s, ms, us or ns");
+                }
                 Arc::new(ParquetFormat::new().with_options(all.parquet))
             }
             Self::Arrow => match options.keys().next() {
                 Some(key) => return plan_err!("{key} is not an option of Arrow files"),
-                None => Arc::new(ArrowFormat),
+                None => Arc::new(Arrow { inferred }),
             },
             _ => Arc::new(TextFormat::new(TextOptions::parse(self, options, inferred)?)),
         })
     }
 }
 
-pub async fn file_schema(
-    format: &dyn FileFormat,
-    session: &dyn Session,
-    store: &Arc<dyn ObjectStore>,
-    file: &ObjectMeta,
-) -> Result<SchemaRef> {
-    if !format.is::<ArrowFormat>() {
-        return format.infer_schema(session, store, std::slice::from_ref(file)).await;
+/// The format of a COPY, if it was `stated` or the `target` names one, and the options that the name implies.
+pub fn copy_defaults(target: &Path, stated: Option<&str>) -> Result<(Option<String>, Options)> {
+    let kind = match stated {
+        Some(name) => {
+            FormatKind::NAMED.iter().find(|(known, _)| *known == name).map(|named| named.1)
+        }
+        None => FormatKind::of_name(target),
+    };
+    if kind == Some(FormatKind::Hive) {
+        return plan_err!(
+            "COPY cannot write Hive text: declare a table STORED AS TEXTFILE, and INSERT"
+        );
     }
-    // From a remote store, DataFusion cannot skip the padding that its own writer puts after the magic.
-    let start = store.get_range(&file.location, 0..file.size.min(1 << 20)).await?;
-    let padding = start
-        .chunks(8)
-        .take_while(|word| matches!(*word, b"ARROW1\0\0" | [0, 0, 0, 0, 0, 0, 0, 0]));
-    Ok(StreamReader::try_new(&start[8 * padding.count()..], None)?.schema())
+    let (mut options, compression) = (Options::new(), compression::of_name(target));
+    if matches!(kind, Some(FormatKind::Csv | FormatKind::Json)) {
+        if let Some(objection) = foreign::objection(target, &[]) {
+            return plan_err!("by its name, {target} {objection}");
+        }
+        if compression.is_compressed() {
+            options.insert("format.compression".into(), compression.to_string());
+        }
+    }
+    if kind == Some(FormatKind::Csv) && extension(target).as_deref() == Some("tsv") {
+        options.insert("format.delimiter".into(), "\t".into());
+    }
+    let name = FormatKind::NAMED.iter().find(|named| Some(named.1) == kind).map(|named| named.0);
+    Ok((name.or(stated).map(String::from), options))
 }
 
-/// Each file has its own, so that compressed and plain files can share a folder.
-pub fn compression(path: &Path) -> FileCompressionType {
-    match path.extension().map(str::to_lowercase).as_deref() {
-        Some("gz" | "gzip") => FileCompressionType::GZIP,
-        Some("zst" | "zstd") => FileCompressionType::ZSTD,
-        Some("bz2") => FileCompressionType::BZIP2,
-        Some("xz") => FileCompressionType::XZ,
-        _ => FileCompressionType::UNCOMPRESSED,
-    }
-}
-
-/// The format and the compression that the name of a COPY's target stands for.
-pub fn copy_format(target: &Path) -> (Option<&'static str>, FileCompressionType) {
-    let kind = FormatKind::of_name(target);
-    (
-        FormatKind::NAMED.iter().find(|&&(_, named)| Some(named) == kind).map(|&(name, _)| name),
-        compression(target),
-    )
+/// The last one that does not stand for a compression.
+fn extension(path: &Path) -> Option<String> {
+    let skipped = usize::from(compression::of_name(path).is_compressed());
+    path.filename()?.rsplit('.').nth(skipped).map(str::to_lowercase)
 }

@@ -1,6 +1,6 @@
 //! The data files of a location, as Hive, Spark and Flink leave them.
 
-use datafusion::common::{Result, exec_datafusion_err, plan_err};
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::TryStreamExt;
@@ -8,6 +8,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::format::FormatKind;
+use super::managed::Managed;
 use super::span;
 use super::store::Location;
 
@@ -28,24 +29,28 @@ pub struct DataFile {
 pub async fn list(location: &Location, runtime: &RuntimeEnv) -> Result<Option<Vec<DataFile>>> {
     let (url, store) = (&location.url, runtime.object_store(&location.url)?);
     let unreadable = |error| exec_datafusion_err!("cannot read {}: {error}", location.name);
+    let mut if_empty = None;
     if !url.is_collection() {
         match store.head(url.prefix()).await {
-            Ok(object) if object.size == 0 => return Ok(Some(Vec::new())),
+            // Some tools mark a folder with an empty object of its name.
+            Ok(object) if object.size == 0 => if_empty = Some(Vec::new()),
             Ok(object) => return Ok(Some(vec![DataFile { object, folders: Vec::new() }])),
-            Err(object_store::Error::NotFound { .. }) if url.scheme().starts_with("http") => {
-                return Ok(None);
-            }
             // A folder may be named without its slash.
             Err(object_store::Error::NotFound { .. }) => {}
             Err(error) => return Err(unreadable(error)),
         }
+        if url.scheme().starts_with("http") {
+            return Ok(if_empty);
+        }
     }
     let mut objects: Vec<_> =
         store.list(Some(url.prefix())).try_collect().await.map_err(unreadable)?;
+    let managed = Managed::among(&objects);
     objects.retain(|object| matches(url, &object.location));
+    managed.refuse(location, &objects)?;
     let is_local_folder = || url.get_url().to_file_path().is_ok_and(|path| path.is_dir());
     if objects.is_empty() && !(url.is_folder() && url.get_glob().is_none() && is_local_folder()) {
-        return Ok(None);
+        return Ok(if_empty);
     }
     span::take_covered(&mut objects, |object| &object.location);
     objects.sort_by(|a, b| a.location.cmp(&b.location));
@@ -53,12 +58,6 @@ pub async fn list(location: &Location, runtime: &RuntimeEnv) -> Result<Option<Ve
     let mut files = Vec::new();
     for object in objects {
         let mut parts: Vec<_> = url.strip_prefix(&object.location).into_iter().flatten().collect();
-        if let Some(format) = parts.iter().find_map(|part| table_format(part)) {
-            return plan_err!(
-                "{} holds a {format} table, whose files include deleted rows: it cannot be read as a folder",
-                location.name
-            );
-        }
         let name = parts.pop().unwrap_or_default();
         let is_hidden_folder =
             |folder: &&str| is_hidden(folder) && (folder.starts_with('.') || !folder.contains('='));
@@ -100,14 +99,6 @@ fn is_hidden(name: &str) -> bool {
             name.to_lowercase().as_str(),
             "readme" | "readme.md" | "readme.txt" | "thumbs.db" | "desktop.ini"
         )
-}
-
-fn table_format(name: &str) -> Option<&'static str> {
-    match name {
-        "_delta_log" => Some("Delta Lake"),
-        ".hoodie" => Some("Hudi"),
-        _ => name.ends_with(".metadata.json").then_some("Iceberg"),
-    }
 }
 
 /// A file's path as a message shows it.

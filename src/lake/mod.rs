@@ -1,19 +1,26 @@
 //! Files in object stores and local folders, as tables.
 
 mod any_case;
+mod arrow;
+mod compression;
+mod damage;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 pub mod database;
 mod factory;
+mod foreign;
 mod format;
 mod json_functions;
 mod listing;
+mod managed;
 mod partition;
 #[cfg(feature = "ballista")]
 mod portable;
+mod source;
 pub mod span;
 pub mod store;
 mod table;
 mod text;
+mod write;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,10 +33,10 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 #[cfg(feature = "collector")]
 pub use factory::open_with_columns;
 pub use factory::{AUTO_CREATE, open_path};
-pub use format::copy_format;
-pub use partition::refuse_null;
+pub use format::copy_defaults;
 #[cfg(feature = "ballista")]
 pub use portable::{PortableFile, PortableTable};
+pub use write::Writes;
 
 /// The options of a table, a database or a store, with names in lower case.
 pub type Options = BTreeMap<String, String>;
@@ -42,9 +49,11 @@ pub fn remarks(table: &dyn TableProvider) -> &[String] {
         .map_or(&[], |text| &text.remarks)
 }
 
-/// Adds the stores, the table formats and the JSON functions.
+/// Adds the stores, the table formats, whole writes and the JSON functions.
 pub fn install(mut state: SessionState) -> Result<SessionStateBuilder> {
     json_functions::register(&mut state)?;
+    state.add_analyzer_rule(Arc::new(write::WholeCopies));
+    state.config_mut().set_extension(Arc::new(Writes::default()));
     let host = state.runtime_env().as_ref().clone();
     let object_store_registry = Arc::new(store::LazyStores(host.object_store_registry.clone()));
     let runtime = Arc::new(RuntimeEnv { object_store_registry, ..host });

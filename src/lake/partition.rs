@@ -1,5 +1,6 @@
 //! Columns whose values are in folder names, as in `dt=2024-05-01/`.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
@@ -15,14 +16,13 @@ use percent_encoding::percent_decode_str;
 
 use super::listing::DataFile;
 use super::text::{Cell, Guess, Spelling, convert};
-use crate::functions::scalar::Scalar;
-use crate::state::{Kind, Parameter, Signature};
 
 /// How Hive writes NULL in a folder's name.
-const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
-fn pairs(file: &DataFile) -> impl Iterator<Item = (&str, &str)> {
-    file.folders.iter().filter_map(|folder| folder.split_once('='))
+fn pairs(file: &DataFile) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
+    let pairs = file.folders.iter().filter_map(|folder| folder.split_once('='));
+    pairs.map(|(key, value)| (percent_decode_str(key).decode_utf8_lossy(), value))
 }
 
 /// `None` if no folder names the column.
@@ -37,12 +37,16 @@ fn cells(values: &[Option<String>]) -> Vec<Cell<'_>> {
 
 /// The columns that the folders of every file name.
 pub fn infer(files: &[DataFile]) -> Vec<Field> {
-    let column = |(name, _)| {
-        let values: Vec<_> = files.iter().map(|file| value(file, name)).collect::<Option<_>>()?;
+    let column = |(name, _): (Cow<str>, _)| {
+        let values: Vec<_> = files.iter().map(|file| value(file, &name)).collect::<Option<_>>()?;
         let mut guess = Guess::default();
         guess.observe(&cells(&values), &Spelling::default());
         // `version=1.10` is not the number 1.1.
         let exact = Some(guess.data_type()).filter(|t| t.is_integer() || *t == DataType::Date32);
+        // Nor is `region=NA` NULL, which has a name of its own.
+        let is_plain = |text: &String| Cell::Bare(text).value() == Some(text);
+        let exact =
+            exact.filter(|_| values.iter().flatten().all(|text| text.is_empty() || is_plain(text)));
         Some(Field::new(name, exact.unwrap_or(DataType::Utf8View), true))
     };
     let mut columns: Vec<_> =
@@ -94,23 +98,4 @@ pub fn prune(
         Ok(PartitionedFile { partition_values, ..file.object.into() })
     })
     .collect()
-}
-
-/// A partition column on its way to a writer. DataFusion would file NULL under 0 or ''.
-pub fn refuse_null(column: Expr) -> Expr {
-    static CHECK: Scalar = Scalar {
-        signature: Signature {
-            name: "partition_value",
-            forms: &[&[Parameter::new("value", Kind::Key)]],
-        },
-        returns: |types| types[0].clone(),
-        invoke: |call| match call.column(0)? {
-            values if values.logical_null_count() == 0 => Ok(values),
-            _ => {
-                Err(call
-                    .fail("NULL cannot be written to a partition column: replace it with coalesce"))
-            }
-        },
-    };
-    CHECK.udf().call(vec![column])
 }

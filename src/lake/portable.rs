@@ -176,7 +176,7 @@ impl PortableTable {
             .with_limit(limit)
             // A task may run only some partitions, so none may take another's files.
             .with_preserve_order(true)
-            .with_expr_adapter(Some(Arc::new(AnyCase)));
+            .with_expr_adapter(Some(Arc::new(AnyCase { inferred: self.inferred })));
         format.create_physical_plan(session, scan.build()).await
     }
 }

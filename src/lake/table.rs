@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{ColumnStatistics, DFSchema, Result, exec_err, plan_err, project_schema};
+use datafusion::common::{ColumnStatistics, Result, exec_err, plan_err, project_schema};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
 use datafusion::datasource::listing::{ListingTableUrl, PartitionedFile};
@@ -15,19 +15,19 @@ use datafusion::datasource::physical_plan::{
 };
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType, ident};
+use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::create_lex_ordering;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_datasource::compute_all_files_statistics;
 use futures::{StreamExt, TryStreamExt};
 
 use super::any_case::AnyCase;
+use super::damage::contain_async;
 use super::format::FormatKind;
 use super::listing::{self, DataFile};
-use super::partition;
 use super::store::Location;
+use super::{partition, write};
 
 /// Unlike DataFusion's `ListingTable`, it reads folders as other engines leave them, tells a
 /// mistyped location from an empty one, and trusts no declared order or constraint.
@@ -40,7 +40,6 @@ pub struct LakeTable {
     /// What the format was made from.
     #[cfg(feature = "ballista")]
     pub options: super::Options,
-    #[cfg(feature = "ballista")]
     pub inferred: bool,
     pub schema: TableSchema,
     /// A location that does not exist is an empty table, and not an error.
@@ -100,10 +99,14 @@ impl LakeTable {
     ) -> Result<PartitionedFile> {
         let (store, schema) =
             (session.runtime_env().object_store(self.url())?, self.schema.file_schema());
-        let mut statistics =
-            (self.format.infer_stats(session, &store, schema.clone(), &file.object_meta))
-                .await
-                .map_err(|error| error.context(format!("reading {}", file.object_meta.location)))?;
+        let mut statistics = contain_async(self.format.infer_stats(
+            session,
+            &store,
+            schema.clone(),
+            &file.object_meta,
+        ))
+        .await
+        .map_err(|error| error.context(format!("reading {}", file.object_meta.location)))?;
         // A column that seems to be missing may be there in another letter case.
         let rows = statistics.num_rows;
         for column in
@@ -177,7 +180,7 @@ impl TableProvider for LakeTable {
         .with_statistics(statistics)
         .with_projection_indices(projection.cloned())?
         .with_limit(limit)
-        .with_expr_adapter(Some(Arc::new(AnyCase)));
+        .with_expr_adapter(Some(Arc::new(AnyCase { inferred: self.inferred })));
         self.format.create_physical_plan(session, scan.build()).await
     }
 
@@ -197,16 +200,7 @@ impl TableProvider for LakeTable {
         if insert_op != InsertOp::Append {
             return plan_err!("{insert_op} is not supported: files are only ever added");
         }
-        let (partitions, schema) =
-            (self.schema.table_partition_cols(), DFSchema::try_from(self.schema())?);
-        let mut columns = Vec::new();
-        for name in schema.fields().iter().map(|field| field.name()) {
-            let is_partition = partitions.find(name).is_some();
-            let column =
-                if is_partition { partition::refuse_null(ident(name)) } else { ident(name) };
-            columns.push((session.create_physical_expr(column, &schema)?, name.clone()));
-        }
-        let input = Arc::new(ProjectionExec::try_new(columns, input)?);
+        let partitions = self.schema.table_partition_cols();
         let order =
             create_lex_ordering(&self.schema(), &self.write_order, session.execution_props())?;
         let config = FileSinkConfig {
@@ -214,7 +208,7 @@ impl TableProvider for LakeTable {
             object_store_url: url.object_store(),
             file_group: FileGroup::default(),
             table_paths: vec![url.clone()],
-            output_schema: input.schema(),
+            output_schema: self.schema(),
             table_partition_cols: partitions
                 .iter()
                 .map(|c| (c.name().clone(), c.data_type().clone()))
@@ -225,6 +219,6 @@ impl TableProvider for LakeTable {
             file_output_mode: FileOutputMode::Directory,
         };
         let order = order.into_iter().next().map(Into::into);
-        self.format.create_writer_physical_plan(input, session, config, order).await
+        write::plan(self.format.as_ref(), input, session, config, order).await
     }
 }

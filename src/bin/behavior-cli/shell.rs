@@ -129,8 +129,14 @@ impl Shell {
     }
 
     /// Gives a cancelled query a moment to remove its spill files, but does not wait for one that is
-    /// deep in a computation.
+    /// deep in a computation. A cancelled write is undone first, unless Ctrl-C comes again.
     pub fn close(self) {
+        self.runtime.block_on(async {
+            tokio::select! {
+                () = self.session.writes_ended() => {}
+                _ = tokio::signal::ctrl_c() => {}
+            }
+        });
         self.runtime.shutdown_timeout(PATIENCE);
     }
 

@@ -10,7 +10,7 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::http::HttpBuilder;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
-use url::{Host, Position, Url};
+use url::{Position, Url};
 
 use super::reply::BriefErrors;
 use super::settings::{AZURE, GOOGLE, OSS, S3};
@@ -72,7 +72,30 @@ fn s3(bucket: &str, settings: Options) -> Result<Arc<dyn ObjectStore>> {
     }
     let builder = AmazonS3Builder::new().with_retry(retry()).with_http_connector(BriefErrors);
     let builder = apply(builder, settings, AmazonS3Builder::with_config)?;
+    check_bucket(&builder, bucket)?;
     Ok(Arc::new(builder.with_bucket_name(bucket).build()?))
+}
+
+/// A request to an endpoint that stands for a bucket does not name the URL's, so both must be the same.
+fn check_bucket(builder: &AmazonS3Builder, bucket: &str) -> Result<()> {
+    let setting = |key| builder.get_config_value(&key);
+    let is_virtual = setting(AmazonS3ConfigKey::VirtualHostedStyleRequest)
+        .is_some_and(|on| ["1", "true", "on", "yes", "y"].contains(&on.to_lowercase().as_str()));
+    let Some(endpoint) = setting(AmazonS3ConfigKey::Endpoint).filter(|_| is_virtual) else {
+        return Ok(());
+    };
+    let url = endpoint_url(&endpoint)?;
+    let is_in_url = url.host_str().is_some_and(|host| host.starts_with(&format!("{bucket}.")))
+        || url.path().trim_matches('/') == bucket;
+    match setting(AmazonS3ConfigKey::Bucket) {
+        _ if is_in_url => Ok(()),
+        Some(bound) if bound == bucket => Ok(()),
+        Some(bound) => plan_err!("{endpoint} stands for the bucket {bound}, not for {bucket}"),
+        None => plan_err!(
+            "{endpoint} does not say which bucket it stands for. If that is {bucket}, set 'aws.bucket' \
+             (OSS_BUCKET, AWS_BUCKET) to it. If it serves many, set 'aws.virtual_hosted_style_request' to false"
+        ),
+    }
 }
 
 /// OSS speaks S3's protocol, but only with the bucket in the host name, and without conditional PUT.
@@ -115,19 +138,27 @@ fn oss_endpoint(
             );
         }
     };
-    let is_shared = |host: &str| host.starts_with("oss-") || host.starts_with("s3.oss-");
-    Ok(match url.host() {
-        Some(Host::Domain(host))
-            if host.ends_with(".aliyuncs.com")
-                && is_shared(host)
-                && !host.starts_with(&format!("{bucket}.")) =>
-        {
-            (format!("{}://{bucket}.{}", url.scheme(), &url[Position::BeforeHost..]), true)
+    // An address or a bare name cannot hold a bucket: this is a stand-in for OSS.
+    let Some(host) = url.domain().filter(|host| host.contains('.')) else {
+        return Ok((url.into(), false));
+    };
+    let labels = host.trim_end_matches('.').strip_suffix(".aliyuncs.com").unwrap_or_default();
+    let is_shared = |labels: &[&str]| match labels {
+        [_, "oss"] | ["oss"] => true,
+        [service] | ["s3", service] => service.starts_with("oss-"),
+        _ => false,
+    };
+    match &labels.split('.').collect::<Vec<_>>()[..] {
+        [named, rest @ ..] if *named == bucket && is_shared(rest) => Ok((url.into(), true)),
+        labels if is_shared(labels) => {
+            Ok((format!("{}://{bucket}.{}", url.scheme(), &url[Position::BeforeHost..]), true))
         }
-        Some(Host::Domain(host)) if host.contains('.') => (url.into(), true),
-        // An address or a bare name cannot hold a bucket: this is a stand-in for OSS.
-        _ => (url.into(), false),
-    })
+        [named, rest @ ..] if is_shared(rest) => plan_err!(
+            "the endpoint {host} stands for the bucket {named}, not for {bucket}: use {}.aliyuncs.com",
+            rest.join(".")
+        ),
+        _ => Ok((url.into(), true)),
+    }
 }
 
 fn endpoint_url(text: &str) -> Result<Url> {
@@ -141,9 +172,14 @@ fn endpoint_url(text: &str) -> Result<Url> {
     Ok(url)
 }
 
-/// Rides out a hiccup, but reports a server that is gone within seconds.
+/// Rides out a hiccup, but reports a server that is gone within seconds. The time covers six requests
+/// that each stall for the client's 30 seconds, and stays below the five minutes that a signature may last.
 fn retry() -> RetryConfig {
-    RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() }
+    RetryConfig {
+        max_retries: 5,
+        retry_timeout: Duration::from_secs(240),
+        ..RetryConfig::default()
+    }
 }
 
 fn parses<Key: FromStr>(name: &str) -> bool {
@@ -181,6 +217,11 @@ mod tests {
             (
                 Some("https://logs.oss-cn-beijing.aliyuncs.com"),
                 "https://logs.oss-cn-beijing.aliyuncs.com/",
+                true,
+            ),
+            (
+                Some("cn-hongkong.oss.aliyuncs.com"),
+                "https://logs.cn-hongkong.oss.aliyuncs.com/",
                 true,
             ),
             (Some("https://files.example.com"), "https://files.example.com/", true),

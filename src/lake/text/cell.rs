@@ -1,8 +1,9 @@
 //! What a splitter makes of text: the cells of each wanted column.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
-use datafusion::arrow::datatypes::Fields;
+use datafusion::arrow::datatypes::{DataType, Fields};
 
 pub const HOW_TO_DECLARE: &str = "columns and types were inferred from a sample of the files; \
     declare them with CREATE EXTERNAL TABLE name (column TYPE, ...)";
@@ -50,22 +51,43 @@ pub struct Columns {
     pub discovers: bool,
     /// Columns that come from folder names, even if a file has them too.
     pub partitions: Fields,
+    positions: HashMap<String, usize>,
+    /// The cells that one row can make, with those inside structs.
+    width: usize,
+    /// Whether some of these are in a list, and so come once for each element.
+    pub has_repeated_structs: bool,
 }
 
 impl Columns {
-    const MOST: usize = 4_096;
+    pub const MOST: usize = 4_096;
+    /// A block has a cell for each column that a row leaves out, so its text does not bound it.
+    const MOST_CELLS: usize = 1 << 19;
+    /// So many names are searched faster than one is hashed.
+    const FEW: usize = 24;
 
     pub fn discovering() -> Self {
         Self { discovers: true, ..Self::default() }
     }
 
     pub fn new(fields: &Fields, kept: &[usize], inferred: bool) -> Self {
+        let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
+        let mut slots = vec![None; fields.len()];
+        kept.iter().enumerate().for_each(|(slot, &column)| slots[column] = Some(slot));
+        let types = || kept.iter().map(|&column| fields[column].data_type());
         Self {
-            names: fields.iter().map(|field| field.name().clone()).collect(),
-            slots: (0..fields.len()).map(|column| kept.iter().position(|&k| k == column)).collect(),
+            positions: names.iter().cloned().zip(0..).collect(),
+            names,
+            slots,
             declared: (!inferred).then(|| fields.clone()),
+            width: types().map(width).sum(),
+            has_repeated_structs: types().any(has_repeated_structs),
             ..Self::default()
         }
+    }
+
+    /// How many rows make a block full.
+    pub fn most_rows(&self) -> usize {
+        (Self::MOST_CELLS / self.width.max(1)).max(1)
     }
 
     pub fn kept(&self) -> usize {
@@ -74,19 +96,26 @@ impl Columns {
 
     /// Letter case is ignored, unless it tells two columns apart.
     pub fn find(&self, name: &str) -> Option<usize> {
-        let exact = self.names.iter().position(|known| known == name);
+        let exact = match self.names.len() {
+            ..=Self::FEW => self.names.iter().position(|known| known == name),
+            _ => self.positions.get(name).copied(),
+        };
         exact.or_else(|| self.names.iter().position(|known| known.eq_ignore_ascii_case(name)))
+    }
+
+    pub fn too_many() -> String {
+        format!("there are more than {} columns: declare the ones to read", Self::MOST)
     }
 
     /// Where the values under `name` are kept, if they are.
     pub fn slot(&mut self, name: &str) -> Result<Option<usize>, String> {
         match self.find(name) {
             Some(column) => Ok(self.slots[column]),
-            None if self.discovers && self.names.len() == Self::MOST => {
-                Err(format!("there are more than {} columns: declare the ones to read", Self::MOST))
-            }
+            None if self.discovers && self.names.len() == Self::MOST => Err(Self::too_many()),
             None if self.discovers => {
                 self.slots.push(Some(self.names.len()));
+                self.positions.insert(name.into(), self.names.len());
+                self.width += 1;
                 self.names.push(name.into());
                 Ok(Some(self.names.len() - 1))
             }
@@ -106,6 +135,22 @@ impl Columns {
     }
 }
 
+fn width(data_type: &DataType) -> usize {
+    1 + match data_type {
+        DataType::Struct(fields) => fields.iter().map(|field| width(field.data_type())).sum(),
+        DataType::List(element) => width(element.data_type()),
+        _ => 0,
+    }
+}
+
+fn has_repeated_structs(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().any(|f| has_repeated_structs(f.data_type())),
+        DataType::List(element) => element.data_type().is_nested(),
+        _ => false,
+    }
+}
+
 /// The complete rows at the start of some text.
 #[derive(Debug, Default)]
 pub struct Block<'a> {
@@ -113,7 +158,11 @@ pub struct Block<'a> {
     /// Where each row starts in the text.
     pub starts: Vec<usize>,
     pub consumed: usize,
+    /// It ends early, with complete rows left in the text.
+    pub is_full: bool,
     pub decimal_comma: bool,
+    /// Types can be guessed from columns with gaps. Then this has each column's last row.
+    pub last_rows: Option<Vec<Option<usize>>>,
 }
 
 impl Block<'_> {
@@ -121,10 +170,27 @@ impl Block<'_> {
         Self { columns: vec![Vec::new(); columns], ..Self::default() }
     }
 
+    /// For JSON whose keys are being discovered: rows leave nothing in the columns that they lack.
+    pub fn with_gaps(columns: usize) -> Self {
+        Self { last_rows: Some(vec![None; columns]), ..Self::new(columns) }
+    }
+
+    /// Whether the row that is being read has a cell in the column.
+    #[inline]
+    pub fn is_set(&self, column: usize) -> bool {
+        match &self.last_rows {
+            Some(rows) => rows[column] == Some(self.starts.len()),
+            None => self.columns[column].len() > self.starts.len(),
+        }
+    }
+
     /// Ends a row, with NULL in the columns that it left out.
     #[inline]
     pub fn end_row(&mut self, start: usize) {
         self.starts.push(start);
+        if self.last_rows.is_some() {
+            return;
+        }
         for cells in &mut self.columns {
             if cells.len() < self.starts.len() {
                 cells.resize(self.starts.len(), Cell::Null);

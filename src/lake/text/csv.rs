@@ -7,6 +7,7 @@ use csv_core::{ReadFieldResult, ReaderBuilder};
 
 use super::TextOptions;
 use super::cell::{Block, Cell, Columns, Fault, Splitter, excerpt};
+use super::quoting::is_total_label;
 use super::sniff::{Layout, sniff};
 
 pub struct Csv {
@@ -35,15 +36,23 @@ impl Splitter for Csv {
                 None => return Ok(Block::new(columns.kept())),
             },
         };
+        let Layout { delimiter, is_padded, quotes_mean_text, .. } = *layout;
+        // Only rows that are padded with NULL make more cells than they have bytes.
+        let most = if self.options.truncated_rows { columns.most_rows() } else { usize::MAX };
         self.records =
-            Records::read(text, skipped, last, layout.delimiter, layout.is_padded, &self.options)?;
-        let (records, decimal_comma) = (&self.records, layout.delimiter == b';');
-        let mut block =
-            Block { consumed: records.consumed, decimal_comma, ..Block::new(columns.kept()) };
+            Records::read(text, (skipped, most), last, delimiter, is_padded, &self.options)?;
+        let records = &self.records;
+        let mut block = Block {
+            consumed: records.consumed,
+            is_full: records.all.len() == most,
+            decimal_comma: delimiter == b';',
+            ..Block::new(columns.kept())
+        };
         for record in &records.all {
             let fields = || records.fields(record);
             // Files that were joined end to end repeat their header.
-            if text[record.source.clone()] == layout.header {
+            let is_header = text[record.source.clone()] == layout.header;
+            if is_header || (record.is_empty && !quotes_mean_text && layout.slots.len() > 1) {
                 continue;
             }
             let (found, width) = (fields().len(), layout.slots.len());
@@ -54,19 +63,19 @@ impl Splitter for Csv {
                 let problem = format!("expected {width} fields, but found {found} in '{row}'");
                 return Err(Fault::new(record.source.start, problem));
             }
-            for (field, slot) in fields().zip(&layout.slots) {
+            for ((field, is_quoted), slot) in records.marked(record).zip(&layout.slots) {
                 if let Some(slot) = *slot {
-                    let is_null = field.is_empty() || field == self.options.null_value;
+                    let is_null = (field.is_empty() || field == self.options.null_value)
+                        && !(is_quoted && quotes_mean_text);
                     block.columns[slot].push(if is_null { Cell::Null } else { Cell::Bare(field) });
                 }
             }
             block.end_row(record.source.start);
         }
-        match records
-            .all
-            .last()
-            .filter(|record| last && columns.discovers && records.is_total(record))
-        {
+        let may_end_in_totals = last && columns.discovers && !block.is_full;
+        let is_total =
+            |record: &&Record| may_end_in_totals && records.is_total(record, quotes_mean_text);
+        match records.all.last().filter(is_total) {
             Some(total) => Err(Fault::new(
                 total.source.start,
                 "this looks like a row of totals: remove it, or declare the columns",
@@ -80,23 +89,27 @@ impl Splitter for Csv {
 pub struct Record {
     /// Its place in the file's text, without the line break.
     pub source: Range<usize>,
+    /// It has nothing but empty fields, of which some are in quotes.
+    pub is_empty: bool,
     fields: Range<usize>,
 }
 
-/// The complete records of some text, without those that have only empty fields.
+/// The complete records of some text, without blank ones.
 #[derive(Debug, Default)]
 pub struct Records {
     pub all: Vec<Record>,
     /// The fields, unquoted, one after another.
     values: String,
-    fields: Vec<Range<usize>>,
+    /// Each one's place in `values`, and whether it was quoted.
+    fields: Vec<(Range<usize>, bool)>,
     consumed: usize,
 }
 
 impl Records {
+    /// Reads `from` a byte, and at `most` so many.
     pub fn read(
         text: &str,
-        from: usize,
+        (from, most): (usize, usize),
         last: bool,
         delimiter: u8,
         trim: bool,
@@ -112,7 +125,7 @@ impl Records {
             .build();
         let mut records = Self { consumed: from, ..Self::default() };
         let (mut values, mut written, mut at, mut first_field) = (vec![0; text.len()], 0, from, 0);
-        loop {
+        while records.all.len() < most {
             if trim {
                 at = text.len() - text[at..].trim_start_matches(' ').len();
             }
@@ -137,18 +150,19 @@ impl Records {
             } else {
                 0
             };
-            records.fields.push(written..written + length.saturating_sub(padding));
+            records.fields.push((written..written + length.saturating_sub(padding), is_quoted));
             (at, written) = (at + read, written + length);
             if record_end {
                 let source = text[records.consumed..at - 1].trim_start_matches(['\r', '\n']);
                 let fields = first_field..records.fields.len();
-                let is_filled =
-                    |field: &Range<usize>| !values[field.clone()].trim_ascii().is_empty();
-                // `""` is how a writer spells NULL in the only column.
-                if records.fields[fields.clone()].iter().any(is_filled)
-                    || (fields.len() == 1 && is_quoted)
-                {
-                    records.all.push(Record { source: at - 1 - source.len()..at - 1, fields });
+                let row = &records.fields[fields.clone()];
+                let is_empty = row.iter().all(|(field, is_quoted)| {
+                    field.is_empty()
+                        || (!is_quoted && values[field.clone()].trim_ascii().is_empty())
+                });
+                if !is_empty || row.iter().any(|&(_, is_quoted)| is_quoted) {
+                    let source = at - 1 - source.len()..at - 1;
+                    records.all.push(Record { source, is_empty, fields });
                 }
                 (records.consumed, first_field) = (at, records.fields.len());
             }
@@ -156,7 +170,7 @@ impl Records {
         let is_skipped = |line: &str| {
             line.trim().bytes().next().is_none_or(|first| Some(first) == options.comment)
         };
-        if last && !text[records.consumed..].lines().all(is_skipped) {
+        if last && records.all.len() < most && !text[records.consumed..].lines().all(is_skipped) {
             let start = text.len() - text[records.consumed..].trim_start().len();
             return Err(Fault::new(
                 start,
@@ -170,13 +184,19 @@ impl Records {
     }
 
     pub fn fields(&self, record: &Record) -> impl ExactSizeIterator<Item = &str> + use<'_> {
-        self.fields[record.fields.clone()].iter().map(|field| &self.values[field.clone()])
+        self.marked(record).map(|(text, _)| text)
     }
 
-    fn is_total(&self, record: &Record) -> bool {
-        let label =
-            self.fields(record).next().unwrap_or_default().trim_end_matches(':').to_lowercase();
-        matches!(label.as_str(), "total" | "totals" | "grand total" | "sum" | "合计" | "总计")
+    /// Each field, and whether it was quoted.
+    pub fn marked(&self, record: &Record) -> impl ExactSizeIterator<Item = (&str, bool)> + use<'_> {
+        let fields = self.fields[record.fields.clone()].iter();
+        fields.map(|(field, is_quoted)| (&self.values[field.clone()], *is_quoted))
+    }
+
+    fn is_total(&self, record: &Record, quotes_mean_text: bool) -> bool {
+        let (label, is_quoted) = self.marked(record).next().unwrap_or_default();
+        is_total_label(label)
+            && !(is_quoted && quotes_mean_text)
             && self.fields(record).any(str::is_empty)
     }
 }

@@ -76,7 +76,7 @@ impl Guess {
     fn observe_inside(&mut self, cells: &[Cell], spelling: &Spelling) -> Option<()> {
         let depth = Some(self.depth + 1).filter(|&depth| depth <= DEEPEST)?;
         self.keys.discovers = true;
-        let mut inside = Block::new(if self.seen == LIST { 1 } else { self.keys.kept() });
+        let mut inside = Block::with_gaps(if self.seen == LIST { 1 } else { self.keys.kept() });
         for text in cells.iter().filter_map(Cell::value) {
             if self.seen == LIST {
                 read_array(text, &mut inside.columns[0]).ok()?;

@@ -34,6 +34,7 @@ impl Splitter for Hive {
         let mut block = Block { consumed: text.len(), ..Block::new(columns.kept()) };
         let (bytes, null) = (text.as_bytes(), self.options.null_value.as_str());
         let (mut row_start, mut start, mut column) = (0, 0, 0);
+        let most_rows = columns.most_rows();
         for end in memchr3_iter(delimiter, b'\n', b'\r', bytes) {
             let ends_row = bytes[end] != delimiter;
             // An empty line is a row only where it can be one: an empty text in the only column.
@@ -51,6 +52,10 @@ impl Splitter for Hive {
                 }
                 if ends_row {
                     block.end_row(row_start);
+                    if block.starts.len() == most_rows {
+                        let consumed = end + if text[end..].starts_with("\r\n") { 2 } else { 1 };
+                        return Ok(Block { consumed, is_full: true, ..block });
+                    }
                 }
             }
             start = end + 1;

@@ -4,16 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
 use memchr::{memchr, memchr_iter, memchr2};
-use object_store::{GetOptions, ObjectMeta, ObjectStore};
+use object_store::{ObjectMeta, ObjectStore};
 
 use super::TextOptions;
-use crate::lake::format::{FormatKind, compression};
+use crate::lake::compression::{self, Chunks, decompress};
+use crate::lake::foreign;
+use crate::lake::format::FormatKind;
 use crate::lake::listing::shown;
+use crate::lake::source::fetch;
 
 /// Bytes in one request. No request stays open while its reader is busy elsewhere.
 const REQUEST_BYTES: u64 = 4 << 20;
@@ -30,11 +33,13 @@ enum Position {
 
 pub struct Input {
     name: String,
-    chunks: BoxStream<'static, Result<Bytes>>,
+    chunks: Chunks,
     chunk: Bytes,
     decoder: Decoder,
     text: String,
     at_end: bool,
+    /// The text holds rows that did not fit into the last block.
+    has_rows: bool,
     lines_to_skip: usize,
     position: Position,
 }
@@ -47,11 +52,8 @@ impl Input {
         options: &TextOptions,
         is_local: bool,
     ) -> Result<Self> {
-        let compression = options.compression.unwrap_or_else(|| compression(&object.location));
         let mut range = range.unwrap_or(0..object.size);
-        if range != (0..object.size)
-            && (compression.is_compressed() || !has_free_lines(store, object, options).await?)
-        {
+        if range != (0..object.size) && !has_free_lines(store, object, options).await? {
             // The reader of the first range takes the whole file.
             range = if range.start == 0 { 0..object.size } else { object.size..object.size };
         }
@@ -61,15 +63,19 @@ impl Input {
         } else {
             start
         };
-        let chunks = requests(store, object, start..end, REQUEST_BYTES).buffered(2).boxed();
-        let from_top = start == 0;
+        let mut chunks = requests(store, object, start..end, REQUEST_BYTES).buffered(2).boxed();
+        let (name, from_top) = (shown(&object.location, is_local), start == 0);
+        if from_top && let Some(head) = chunks.try_next().await.map_err(|e| unreadable(&name, e))? {
+            let path = &object.location;
+            let compression = options.compression.unwrap_or(compression::of_file(path, &head));
+            if let Some(objection) = foreign::objection(path, &head) {
+                return exec_err!("{name} {objection}");
+            }
+            chunks = decompress(compression, stream::iter([Ok(head)]).chain(chunks).boxed());
+        }
         Ok(Self {
-            name: shown(&object.location, is_local),
-            chunks: if start < end {
-                compression.convert_stream(chunks)?.fuse().boxed()
-            } else {
-                chunks
-            },
+            name,
+            chunks,
             chunk: Bytes::new(),
             decoder: if from_top {
                 options.encoding.new_decoder()
@@ -78,6 +84,7 @@ impl Input {
             },
             text: String::new(),
             at_end: false,
+            has_rows: false,
             lines_to_skip: if from_top { options.skip_rows } else { 0 },
             position: if from_top { Position::Line(1) } else { Position::Byte(start) },
         })
@@ -91,10 +98,10 @@ impl Input {
         self.at_end
     }
 
-    /// Adds to the text. False if the end had been reached before.
+    /// Adds to the text, unless it has rows left. False if all has been split.
     pub async fn fill(&mut self) -> Result<bool> {
-        if self.at_end {
-            return Ok(false);
+        if self.has_rows || self.at_end {
+            return Ok(self.has_rows);
         }
         loop {
             if self.text.len() > LONGEST_ROW {
@@ -117,10 +124,7 @@ impl Input {
 
     async fn decode(&mut self, most: usize) -> Result<()> {
         if self.chunk.is_empty() {
-            let next = self.chunks.try_next().await;
-            let next = next.map_err(|error| {
-                exec_datafusion_err!("cannot read {}: {}", self.name, error.message())
-            })?;
+            let next = self.chunks.try_next().await.map_err(|e| unreadable(&self.name, e))?;
             self.at_end = next.is_none();
             self.chunk = next.unwrap_or_default();
         }
@@ -155,10 +159,11 @@ impl Input {
             end += length + if self.text[end + length..].starts_with("\r\n") { 2 } else { 1 };
             self.lines_to_skip -= 1;
         }
-        self.consume(end);
+        self.consume(end, false);
     }
 
-    pub fn consume(&mut self, bytes: usize) {
+    pub fn consume(&mut self, bytes: usize, has_rows: bool) {
+        self.has_rows = has_rows;
         self.position = self.position_of(bytes);
         self.text.drain(..bytes);
     }
@@ -180,6 +185,10 @@ impl Input {
     }
 }
 
+fn unreadable(name: &str, error: DataFusionError) -> DataFusionError {
+    exec_datafusion_err!("cannot read {name}: {}", error.message())
+}
+
 /// Whether each line can be read without the ones before it. In CSV it may be inside quotes.
 async fn has_free_lines(
     store: &Arc<dyn ObjectStore>,
@@ -190,6 +199,10 @@ async fn has_free_lines(
         return Ok(false);
     }
     let head = fetch(store.clone(), object.clone(), 0..object.size.min(64 << 10)).await?;
+    let compression = options.compression.unwrap_or(compression::of_file(&object.location, &head));
+    if compression.is_compressed() || foreign::objection(&object.location, &head).is_some() {
+        return Ok(false);
+    }
     let (encoding, bom) = Encoding::for_bom(&head).unwrap_or((UTF_8, 0));
     let line = head[bom..].split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
     let is_object = line.starts_with(b"{") && line.ends_with(b"}");
@@ -228,17 +241,4 @@ fn requests(
         Box::pin(fetch(store.clone(), object.clone(), start..end.min(start + step))) as _
     };
     stream::iter(range.step_by(step as usize)).map(request).boxed()
-}
-
-/// Fails if the file has changed since it was listed, so that two versions are never spliced.
-async fn fetch(
-    store: Arc<dyn ObjectStore>,
-    object: ObjectMeta,
-    range: Range<u64>,
-) -> Result<Bytes> {
-    // Not every web server takes ranges, and a weak tag never matches.
-    let range = (range != (0..object.size)).then(|| range.into());
-    let if_match = object.e_tag.filter(|tag| range.is_some() && !tag.starts_with("W/"));
-    let options = GetOptions { range, if_match, ..GetOptions::default() };
-    Ok(store.get_opts(&object.location, options).await?.bytes().await?)
 }

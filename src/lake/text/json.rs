@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use memchr::memchr_iter;
 
 use super::cell::{Block, Cell, Columns, Fault, Splitter, excerpt};
 
@@ -49,8 +50,14 @@ impl Splitter for Json {
         last: bool,
         columns: &mut Columns,
     ) -> Result<Block<'a>, Fault> {
-        let mut block = Block::new(columns.kept());
+        let (mut block, mut room) = match columns.discovers {
+            true => (Block::with_gaps(columns.kept()), usize::MAX),
+            false => (Block::new(columns.kept()), columns.most_rows()),
+        };
         while let Some(&byte) = text.as_bytes().get(block.consumed) {
+            if room == 0 {
+                return Ok(Block { is_full: true, ..block });
+            }
             let start = block.consumed;
             block.consumed += match (byte, self.in_array) {
                 (b' ' | b'\t' | b'\r' | b'\n', _) | (b',', true) => 1,
@@ -61,13 +68,18 @@ impl Splitter for Json {
                 _ => match read_object(&text[start..], &mut block, columns) {
                     Ok(length) => {
                         block.end_row(start);
+                        room = room.saturating_sub(match columns.has_repeated_structs {
+                            true => memchr_iter(b'{', &text.as_bytes()[start..][..length]).count(),
+                            false => 1,
+                        });
                         length
                     }
                     Err(Stop::CutShort) if !last => {
-                        block
-                            .columns
-                            .iter_mut()
-                            .for_each(|cells| cells.truncate(block.starts.len()));
+                        for column in 0..block.columns.len() {
+                            if block.is_set(column) {
+                                block.columns[column].pop();
+                            }
+                        }
                         return Ok(block);
                     }
                     Err(stop) => return Err(Fault::new(start, stop.problem())),
@@ -96,16 +108,20 @@ pub fn read_object<'a>(
     while let Some(name) = key {
         match columns.slot(name).map_err(Stop::Wrong)? {
             Some(slot) => {
-                if slot == block.columns.len() {
-                    block.columns.push(vec![Cell::Null; row]);
+                if let Some(rows) = block.last_rows.as_mut().filter(|rows| slot == rows.len()) {
+                    rows.push(None);
+                    block.columns.push(Vec::new());
                 }
-                if block.columns[slot].len() > row {
+                if block.is_set(slot) {
                     return Err(Stop::Wrong(format!(
                         "the key '{name}' occurs twice, letter case aside"
                     )));
                 }
                 let peek = json.peek()?;
                 block.columns[slot].push(read_value(text, &mut json, peek)?);
+                if let Some(rows) = &mut block.last_rows {
+                    rows[slot] = Some(row);
+                }
             }
             None => json.next_skip()?,
         }

@@ -15,9 +15,11 @@ mod hive;
 mod input;
 mod json;
 mod moment;
+mod opener;
 mod options;
+mod quoting;
+mod serialize;
 mod sniff;
-mod source;
 mod write;
 
 use std::sync::Arc;
@@ -26,6 +28,7 @@ use async_trait::async_trait;
 use datafusion::arrow::compute::can_cast_types;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
+use datafusion::common::config::{CsvOptions, JsonOptions};
 use datafusion::common::{Result, Statistics, plan_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
@@ -37,7 +40,9 @@ use datafusion::physical_expr::LexRequirement;
 use datafusion::physical_plan::ExecutionPlan;
 use object_store::{ObjectMeta, ObjectStore};
 
+use super::Options;
 use super::format::FormatKind;
+use super::source::Source;
 pub use cell::Cell;
 use cell::{Columns, Splitter};
 pub use convert::{Spelling, convert};
@@ -45,6 +50,7 @@ pub use guess::Guess;
 use input::Input;
 pub use json::read_value;
 pub use options::{TextOptions, flag};
+pub use serialize::{Texts, hive_format};
 
 /// How much text is read to infer a table's types.
 const STUDIED_BYTES: usize = 32 << 20;
@@ -68,6 +74,27 @@ fn splitter(options: &Arc<TextOptions>) -> Box<dyn Splitter> {
 impl TextFormat {
     pub fn new(options: TextOptions) -> Self {
         Self { options: Arc::new(options), remarks: Vec::new() }
+    }
+
+    /// Writes CSV as DataFusion's options for COPY say.
+    pub fn for_csv_copy(style: &CsvOptions, session: &dyn Session) -> Result<Self> {
+        let has_header = style.has_header.unwrap_or(session.config_options().catalog.has_header);
+        let mut options = TextOptions::parse(FormatKind::Csv, &Options::new(), false)?;
+        if let Some(null) = style.null_value.as_ref().filter(|null| !null.is_empty()) {
+            options.null_value = null.clone();
+        }
+        options.compression = Some(style.compression);
+        options.compression_level = style.compression_level;
+        options.copy_style = Some(style.clone().with_has_header(has_header));
+        Ok(Self::new(options))
+    }
+
+    pub fn for_json_copy(style: &JsonOptions) -> Result<Self> {
+        Ok(Self::new(TextOptions {
+            compression: Some(style.compression),
+            compression_level: style.compression_level,
+            ..TextOptions::parse(FormatKind::Json, &Options::new(), false)?
+        }))
     }
 
     /// Infers the columns, and gives a format that knows in which order their dates are written.
@@ -96,9 +123,8 @@ impl TextFormat {
                 for (guess, cells) in guesses.iter_mut().zip(&block.columns) {
                     guess.observe(cells, &self.options.spelling(&block));
                 }
-                let consumed = block.consumed;
-                read += consumed;
-                input.consume(consumed);
+                read += block.consumed;
+                input.consume(block.consumed, block.is_full);
             }
             budget = budget.saturating_sub(read);
         }
@@ -157,7 +183,7 @@ impl FileFormat for TextFormat {
     }
 
     fn compression_type(&self) -> Option<FileCompressionType> {
-        self.options.compression
+        self.options.compression.map(Into::into)
     }
 
     async fn infer_schema(
@@ -199,6 +225,9 @@ impl FileFormat for TextFormat {
     }
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
-        Arc::new(source::TextSource::new(schema, self.options.clone()))
+        let options = self.options.clone();
+        Arc::new(Source::new(options.name(), schema, move |wanted| {
+            Arc::new(opener::Opener::new(wanted, options.clone()))
+        }))
     }
 }

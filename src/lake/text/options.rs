@@ -1,5 +1,6 @@
 //! The options of a text table. What is left out is detected for each file.
 
+use datafusion::common::config::CsvOptions;
 use datafusion::common::{GetExt, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use encoding_rs::{Encoding, UTF_8};
@@ -7,8 +8,10 @@ use encoding_rs::{Encoding, UTF_8};
 use super::cell::Block;
 use super::convert::Spelling;
 use super::moment::DateOrder;
+use super::quoting::NULL_MARK;
 use crate::kernel::choose;
 use crate::lake::Options;
+use crate::lake::compression::Compression;
 use crate::lake::format::FormatKind;
 
 const COMMON: [&str; 5] =
@@ -30,7 +33,8 @@ pub struct TextOptions {
     pub kind: FormatKind,
     /// No columns were declared.
     pub inferred: bool,
-    pub compression: Option<FileCompressionType>,
+    pub compression: Option<Compression>,
+    pub compression_level: Option<u32>,
     pub encoding: &'static Encoding,
     pub date_order: Option<DateOrder>,
     pub timestamp_format: Option<String>,
@@ -42,6 +46,8 @@ pub struct TextOptions {
     pub escape: Option<u8>,
     pub comment: Option<u8>,
     pub truncated_rows: bool,
+    /// How COPY writes CSV. A table writes as it reads.
+    pub copy_style: Option<CsvOptions>,
 }
 
 pub fn flag(key: &str, value: &str) -> Result<bool> {
@@ -63,17 +69,19 @@ impl TextOptions {
             kind,
             inferred,
             compression: None,
+            compression_level: None,
             encoding: UTF_8,
             date_order: None,
             timestamp_format: None,
             skip_rows: 0,
             delimiter: (kind == FormatKind::Hive).then_some(1),
-            null_value: r"\N".into(),
+            null_value: NULL_MARK.into(),
             has_header: None,
             quote: Some(b'"'),
             escape: None,
             comment: None,
             truncated_rows: false,
+            copy_style: None,
         };
         let own: &[&str] = match kind {
             FormatKind::Csv => &CSV,
@@ -96,7 +104,9 @@ impl TextOptions {
     fn set(&mut self, name: &str, key: &str, value: &str) -> Result<()> {
         let refuse = |why: &str| plan_datafusion_err!("{key}: {why}");
         match name {
-            "compression" => self.compression = Some(value.parse()?),
+            "compression" => {
+                self.compression = Some(*value.parse::<FileCompressionType>()?.get_variant())
+            }
             "encoding" => {
                 self.encoding = Encoding::for_label_no_replacement(value.as_bytes())
                     .ok_or_else(|| refuse("expected a name like utf-8, gbk or windows-1252"))?;
@@ -133,6 +143,15 @@ impl TextOptions {
         }
     }
 
+    pub fn csv_style(&self) -> CsvOptions {
+        self.copy_style.clone().unwrap_or_else(|| CsvOptions {
+            has_header: self.has_header,
+            delimiter: self.delimiter.unwrap_or(b','),
+            quote: self.quote.unwrap_or(b'"'),
+            ..CsvOptions::default()
+        })
+    }
+
     pub fn name(&self) -> &'static str {
         match self.kind {
             FormatKind::Csv => "csv",
@@ -145,7 +164,9 @@ impl TextOptions {
         format!(
             "{}{}",
             self.name(),
-            self.compression.map(|kind| kind.get_ext()).unwrap_or_default()
+            self.compression
+                .map(|kind| FileCompressionType::from(kind).get_ext())
+                .unwrap_or_default()
         )
     }
 }

@@ -7,10 +7,13 @@ use datafusion::arrow::datatypes::DataType;
 use super::cell::{Cell, Columns, Fault, excerpt};
 use super::csv::Records;
 use super::hive::check_delimiter;
+use super::quoting::{Quoting, outline};
 use super::{Guess, Spelling, TextOptions};
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
+pub const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_LINES: usize = 200;
+/// The library needs a hundred times the memory of what it is shown.
+const SAMPLE_BYTES: usize = 256 << 10;
 
 type Row<'a> = Vec<&'a str>;
 
@@ -19,6 +22,8 @@ pub struct Layout {
     pub delimiter: u8,
     /// The file sets its fields off with blanks, as in `a, b, c`.
     pub is_padded: bool,
+    /// See [`quoting`](super::quoting).
+    pub quotes_mean_text: bool,
     /// The header as it is written; empty without one, or if a row could look like it.
     pub header: String,
     /// For each field of a row, where it is kept.
@@ -32,7 +37,8 @@ pub fn sniff(
     options: &TextOptions,
     columns: &mut Columns,
 ) -> Result<Option<(Layout, usize)>, Fault> {
-    let lines = text.split(['\n', '\r']).filter(|line| line.contains(char::is_alphanumeric));
+    let outline = outline(text, 2 * SAMPLE_LINES, options);
+    let lines = outline.split(['\n', '\r']).filter(|line| line.contains(char::is_alphanumeric));
     let lines: Vec<_> = lines.take(SAMPLE_LINES).collect();
     if columns.discovers
         && options.delimiter.is_none()
@@ -47,14 +53,19 @@ pub fn sniff(
     let delimiter = options.delimiter.unwrap_or_else(|| delimiter(&lines, declared_width));
     let mut delimited = lines.iter().filter(|line| line.contains(char::from(delimiter))).peekable();
     let is_padded = delimited.peek().is_some() && delimited.all(|line| is_padded(line, delimiter));
-    let records = Records::read(text, 0, last, delimiter, is_padded, options)?;
-    let sample = &records.all[..records.all.len().min(SAMPLE_LINES)];
+    let mut records = Records::read(text, (0, SAMPLE_LINES), last, delimiter, is_padded, options)?;
+    let mut sample = std::mem::take(&mut records.all);
+    let quoting = Quoting::of(&records, &sample, delimiter, options);
+    sample.retain(|record| !(record.is_empty && quoting.is_habit));
     let rows: Vec<Row> = sample.iter().map(|record| records.fields(record).collect()).collect();
     if rows.is_empty() {
         return Ok(None);
     }
+    if columns.discovers && rows.iter().any(|row| row.len() > Columns::MOST) {
+        return Err(Fault::new(0, Columns::too_many()));
+    }
     if options.delimiter.is_some() {
-        check_delimiter(text, delimiter, declared_width.unwrap_or(2))?;
+        check_delimiter(&outline, delimiter, declared_width.unwrap_or(2))?;
     }
 
     let proposal = propose(&rows);
@@ -62,7 +73,8 @@ pub fn sniff(
         .filter(|&count| are_titles(&rows, count, columns) && options.has_header != Some(false));
     let (first, signs) = (titles.unwrap_or(0), Signs::of(&rows[titles.unwrap_or(0)..], columns));
     let fault = |problem| Fault::new(sample[first].source.start, problem);
-    let has_header = options.has_header.or_else(|| signs.is_header(columns, options, &proposal));
+    let has_header = (options.has_header.or(quoting.marks_header.then_some(true)))
+        .or_else(|| signs.is_header(columns, options, &proposal));
     let has_header = has_header.ok_or_else(|| {
         fault(format!(
             "'{}' may be a header or a row: set 'format.has_header'",
@@ -73,12 +85,13 @@ pub fn sniff(
     let slots = bind(&rows[first], has_header, columns).map_err(fault)?;
     let source = if has_header { sample[first].source.clone() } else { 0..0 };
     let header = if signs.labels > 0 { text[source.clone()].into() } else { String::new() };
-    Ok(Some((Layout { delimiter, is_padded, header, slots }, source.end)))
+    let quotes_mean_text = !quoting.is_habit;
+    Ok(Some((Layout { delimiter, is_padded, quotes_mean_text, header, slots }, source.end)))
 }
 
 fn delimiter(lines: &[&str], declared_width: Option<usize>) -> u8 {
     let proposal = Sniffer::new()
-        .sniff_bytes(lines.join("\n").as_bytes())
+        .sniff_bytes(shown(&lines.join("\n")))
         .ok()
         .map(|found| found.dialect.delimiter);
     let lines_with =
@@ -102,6 +115,10 @@ fn delimiter(lines: &[&str], declared_width: Option<usize>) -> u8 {
         .unwrap_or(b',')
 }
 
+fn shown(sample: &str) -> &[u8] {
+    &sample.as_bytes()[..sample.floor_char_boundary(SAMPLE_BYTES)]
+}
+
 fn is_padded(line: &str, delimiter: u8) -> bool {
     let mut rest =
         line.split(char::from(delimiter)).skip(1).filter(|field| !field.is_empty()).peekable();
@@ -116,12 +133,11 @@ fn propose(rows: &[Row]) -> Header {
         fields.map(|field| format!("\"{}\"", field.replace('"', ""))).collect::<Vec<_>>().join(",")
     };
     let sample = rows.iter().enumerate().map(line).collect::<Vec<_>>().join("\n");
-    let found =
-        Sniffer::new().delimiter(b',').quote(Quote::Some(b'"')).sniff_bytes(sample.as_bytes());
+    let found = Sniffer::new().delimiter(b',').quote(Quote::Some(b'"')).sniff_bytes(shown(&sample));
     found.map(|found| found.dialect.header).unwrap_or_default()
 }
 
-fn is_typed<'a>(values: impl IntoIterator<Item = &'a str>) -> bool {
+pub fn is_typed<'a>(values: impl IntoIterator<Item = &'a str>) -> bool {
     let mut guess = Guess::default();
     guess.observe(&Vec::from_iter(values.into_iter().map(Cell::Bare)), &Spelling::default());
     guess.data_type() != DataType::Utf8View

@@ -1,30 +1,27 @@
-//! INSERT INTO a text table. What is written must read back as the same rows.
+//! The sink of COPY and INSERT for text files.
 
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use datafusion::arrow::array::{Array, RecordBatch};
-use datafusion::arrow::csv::WriterBuilder;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::datasource::file_format::csv::CsvSerializer;
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use datafusion::datasource::file_format::json::JsonSerializer;
-use datafusion::datasource::file_format::write::BatchSerializer;
+use datafusion::common::runtime::{JoinSet, SpawnedTask};
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
-use datafusion::datasource::file_format::write::orchestration::spawn_writer_tasks_and_join;
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
 use datafusion::datasource::sink::DataSink;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use futures::{StreamExt, stream};
 use object_store::ObjectStore;
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc::Receiver;
+use tokio::task::JoinError;
 
-use super::TextOptions;
-use super::cell::excerpt;
+use super::{TextOptions, serialize};
+use crate::lake::compression::{Compression, compress};
 use crate::lake::format::FormatKind;
 
 #[derive(Debug)]
@@ -49,15 +46,6 @@ impl TextSink {
             None => Ok(Self { config, options }),
         }
     }
-
-    fn serializer(&self) -> Arc<dyn BatchSerializer> {
-        let options = &self.options;
-        match options.kind {
-            FormatKind::Json => Arc::new(JsonSerializer::new()),
-            FormatKind::Csv => Arc::new(CsvRows(options.clone())),
-            _ => Arc::new(HiveSerializer(options.clone())),
-        }
-    }
 }
 
 impl DisplayAs for TextSink {
@@ -76,20 +64,21 @@ impl FileSink for TextSink {
         &self,
         context: &Arc<TaskContext>,
         demux: SpawnedTask<Result<()>>,
-        files: DemuxedStreamReceiver,
+        mut files: DemuxedStreamReceiver,
         store: Arc<dyn ObjectStore>,
     ) -> Result<u64> {
-        let compression = self.options.compression.unwrap_or(FileCompressionType::UNCOMPRESSED);
-        spawn_writer_tasks_and_join(
-            context,
-            self.serializer(),
-            compression,
-            None,
-            store,
-            demux,
-            files,
-        )
-        .await
+        let (settings, mut writers) =
+            (&context.session_config().options().execution, JoinSet::new());
+        while let Some((path, batches)) = files.recv().await {
+            let buffer = settings.objectstore_writer_buffer_size;
+            let file = BufWriter::with_capacity(store.clone(), path, buffer);
+            writers.spawn(write(batches, file, self.options.clone(), settings.target_partitions));
+        }
+        let mut rows = 0;
+        while let Some(written) = writers.join_next().await {
+            rows += joined(written)?;
+        }
+        joined(demux.await).map(|()| rows)
     }
 }
 
@@ -108,58 +97,39 @@ impl DataSink for TextSink {
     }
 }
 
-struct CsvRows(Arc<TextOptions>);
-
-impl BatchSerializer for CsvRows {
-    fn serialize(&self, batch: RecordBatch, starts_file: bool) -> Result<Bytes> {
-        // A row of empty fields would read as a blank line.
-        let is_blank = |row| batch.columns().iter().all(|column| column.is_null(row));
-        let null = if (0..batch.num_rows()).any(is_blank) { &self.0.null_value[..] } else { "" };
-        let builder = WriterBuilder::new()
-            .with_delimiter(self.0.delimiter.unwrap_or(b','))
-            .with_quote(self.0.quote.unwrap_or(b'"'))
-            .with_null(null.into());
-        CsvSerializer::new()
-            .with_builder(builder)
-            .with_header(self.0.has_header.unwrap_or(true))
-            .serialize(batch, starts_file)
-    }
+fn joined<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
+    outcome.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
 }
 
-struct HiveSerializer(Arc<TextOptions>);
-
-impl BatchSerializer for HiveSerializer {
-    fn serialize(&self, batch: RecordBatch, starts_file: bool) -> Result<Bytes> {
-        let (delimiter, null) =
-            (char::from(self.0.delimiter.unwrap_or_default()), &self.0.null_value);
-        let names: Vec<_> =
-            batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
-        let header = names.join(&delimiter.to_string()) + "\n";
-        let mut text = header.repeat(if starts_file { self.0.skip_rows } else { 0 });
-
-        let format = FormatOptions::new().with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"));
-        let formatters =
-            batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &format));
-        let formatters = formatters.collect::<Result<Vec<_>, _>>()?;
-        for row in 0..batch.num_rows() {
-            for (column, formatter) in formatters.iter().enumerate() {
-                let start = text.len();
-                if batch.column(column).is_null(row) {
-                    text += null;
-                } else {
-                    formatter.value(row).write(&mut text)?;
-                    let value = &text[start..];
-                    if value.contains([delimiter, '\n', '\r']) || value == null {
-                        return exec_err!(
-                            "Hive text cannot hold '{}' in column {}: it has no quoting for a delimiter, a line break or the mark for NULL",
-                            excerpt(value).escape_debug(),
-                            names[column]
-                        );
-                    }
+/// Writes one file, turning several batches into text `at_once`. Gives the number of rows.
+async fn write(
+    mut batches: Receiver<RecordBatch>,
+    file: BufWriter,
+    options: Arc<TextOptions>,
+    at_once: usize,
+) -> Result<u64> {
+    let compression = options.compression.unwrap_or(Compression::UNCOMPRESSED);
+    let mut file = compress(compression, options.compression_level, file);
+    let start = move |(index, batch): (usize, RecordBatch)| {
+        let options = options.clone();
+        SpawnedTask::spawn(async move {
+            let text = match options.kind {
+                FormatKind::Json => serialize::json(&batch),
+                FormatKind::Csv => {
+                    serialize::csv(&batch, index == 0, &options.csv_style(), &options.null_value)
                 }
-                text.push(if column + 1 == names.len() { '\n' } else { delimiter });
-            }
-        }
-        Ok(text.into())
+                _ => serialize::hive(&batch, index == 0, &options),
+            };
+            text.map(|text| (text, batch.num_rows() as u64))
+        })
+    };
+    let batches = stream::poll_fn(move |context| batches.poll_recv(context));
+    let (mut texts, mut rows) = (batches.enumerate().map(start).buffered(at_once.max(1)), 0);
+    while let Some(text) = texts.next().await {
+        let (text, count) = joined(text)?;
+        file.write_all(&text).await?;
+        rows += count;
     }
+    file.shutdown().await?;
+    Ok(rows)
 }
