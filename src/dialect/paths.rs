@@ -84,6 +84,10 @@ fn open_target(copy: &mut CopyToStatement, state: &SessionState) -> Result<()> {
         return plan_err!("COPY cannot write {name}: use PARQUET, ARROW, CSV or JSON");
     }
     copy.stored_as = format;
+    // DataFusion would look for a column with the quotes in its name.
+    for name in &mut copy.partitioned_by {
+        *name = name.trim_matches(['`', '"']).into();
+    }
     // Of two options with one name, the later wins.
     let implied = implied.into_iter().map(|(key, value)| (key, Value::SingleQuotedString(value)));
     copy.options.splice(0..0, implied);

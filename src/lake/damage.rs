@@ -30,7 +30,7 @@ pub fn contain<T>(decode: impl FnOnce() -> T) -> Result<T> {
     outcome.map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let why = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-        exec_datafusion_err!("the file is damaged ({why})")
+        exec_datafusion_err!("a file is damaged: its decoder says '{why}'")
     })
 }
 

@@ -85,11 +85,8 @@ async fn create(
             )
         })?;
     }
-    let objects: Vec<_> = files.iter().map(|file| file.object.clone()).collect();
     for location in &locations {
-        if !objects.iter().any(|object| object.location == *location.url.prefix()) {
-            managed::refuse_part(location, &objects, &store).await?;
-        }
+        managed::refuse_part(location, &files, &store).await?;
     }
     let kind = match kind {
         Some(kind) => kind,

@@ -5,6 +5,7 @@ use futures::{StreamExt, future};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 
+use super::listing::DataFile;
 use super::store::Location;
 
 /// The folder of the table that the file at `path` gives away, and the table's kind.
@@ -85,9 +86,16 @@ impl Managed {
 /// Refuses a folder inside a table whose log lies above it, where no listing of the folder shows it.
 pub async fn refuse_part(
     location: &Location,
-    taken: &[ObjectMeta],
+    files: &[DataFile],
     store: &dyn ObjectStore,
 ) -> Result<()> {
+    let is_inside = |object: &&ObjectMeta| {
+        object
+            .location
+            .prefix_match(location.url.prefix())
+            .is_some_and(|mut rest| rest.next().is_some())
+    };
+    let Some(taken) = files.iter().map(|file| &file.object).find(is_inside) else { return Ok(()) };
     let (mut folder, mut logs) = (location.url.prefix().clone(), Vec::new());
     let mut may_be_partition = true;
     while let (Some(name), Some(parent)) = (folder.filename(), folder.parent()) {
@@ -105,5 +113,6 @@ pub async fn refuse_part(
         files.collect::<Vec<_>>()
     };
     let found = future::join_all(logs.iter().map(some_files)).await;
-    Managed::among(&Vec::from_iter(found.into_iter().flatten().flatten())).refuse(location, taken)
+    Managed::among(&Vec::from_iter(found.into_iter().flatten().flatten()))
+        .refuse(location, std::slice::from_ref(taken))
 }

@@ -12,6 +12,7 @@ mod format;
 mod json_functions;
 mod listing;
 mod managed;
+mod parquet;
 mod partition;
 #[cfg(feature = "ballista")]
 mod portable;
@@ -57,7 +58,9 @@ pub fn install(mut state: SessionState) -> Result<SessionStateBuilder> {
     let host = state.runtime_env().as_ref().clone();
     let object_store_registry = Arc::new(store::LazyStores(host.object_store_registry.clone()));
     let runtime = Arc::new(RuntimeEnv { object_store_registry, ..host });
-    let builder = SessionStateBuilder::from(state).with_runtime_env(runtime);
+    let builder = SessionStateBuilder::from(state)
+        .with_runtime_env(runtime)
+        .with_physical_optimizer_rule(Arc::new(parquet::ContainDamage));
     Ok(format::FormatKind::NAMED.into_iter().fold(builder, |builder, (name, kind)| {
         builder.with_table_factory(name.into(), Arc::new(factory::Factory(kind)))
     }))

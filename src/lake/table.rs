@@ -107,11 +107,15 @@ impl LakeTable {
         ))
         .await
         .map_err(|error| error.context(format!("reading {}", file.object_meta.location)))?;
-        // A column that seems to be missing may be there in another letter case.
+        // A column that seems to be missing may be there in another letter case. One of another type
+        // gets NULL as its exact bounds, and then MAX would go by the other files alone.
         let rows = statistics.num_rows;
-        for column in
-            statistics.column_statistics.iter_mut().filter(|column| column.null_count == rows)
-        {
+        let is_misread = |column: &&mut ColumnStatistics| {
+            let bounds = [&column.min_value, &column.max_value];
+            column.null_count == rows
+                || bounds.iter().any(|bound| bound.get_value().is_some_and(|value| value.is_null()))
+        };
+        for column in statistics.column_statistics.iter_mut().filter(is_misread) {
             *column = ColumnStatistics::new_unknown();
         }
         Ok(file.with_statistics(Arc::new(statistics)))

@@ -46,13 +46,14 @@ impl Quoting {
                 || text.bytes().any(|byte| byte == delimiter || Some(byte) == options.quote)
         };
         let first: Vec<_> = sample.iter().take(1).flat_map(|row| records.marked(row)).collect();
+        let is_lone_quoted_row = sample.len() == 1 && first.iter().all(|&(_, is_quoted)| is_quoted);
         let mut quoting = Self::default();
         for (row, record) in sample.iter().enumerate() {
             for (column, (text, is_quoted)) in records.marked(record).enumerate() {
                 if is_quoted && !is_forced(text) {
                     quoting.marks_header = true;
                     quoting.is_habit |= match row {
-                        0 => sample.len() == 1 || !looks_like_data(text),
+                        0 => is_lone_quoted_row || !looks_like_data(text),
                         _ => first.get(column) != Some(&(text, false)),
                     };
                 }

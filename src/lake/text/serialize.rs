@@ -111,7 +111,7 @@ pub fn csv(
                 text = trimmed(text, style);
             }
             is_blank &= text.is_empty() && style.quote_style != CsvQuoteStyle::Necessary;
-            let repeats_name = has_header && text == field.name();
+            let repeats_name = has_header && text == field.name() && !looks_like_data(text);
             out.field(text, needs_quotes(text) || text == null_mark || repeats_name);
         }
         // Empty fields alone would read as a spreadsheet's blank row.
@@ -193,10 +193,12 @@ impl EncoderFactory for NonFinite {
         if !array.data_type().is_floating() {
             return Ok(None);
         }
-        let floats = Floats {
-            values: cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone(),
-            finite: ArrayFormatter::try_new(array, &FormatOptions::new())?,
-        };
+        let values = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
+        if values.values().iter().all(|value| value.is_finite()) {
+            return Ok(None);
+        }
+        let floats =
+            Floats { values, finite: ArrayFormatter::try_new(array, &FormatOptions::new())? };
         Ok(Some(NullableEncoder::new(Box::new(floats), array.nulls().cloned())))
     }
 }

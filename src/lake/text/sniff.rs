@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use super::cell::{Cell, Columns, Fault, excerpt};
 use super::csv::Records;
 use super::hive::check_delimiter;
-use super::quoting::{Quoting, outline};
+use super::quoting::{Quoting, needs_quotes, outline};
 use super::{Guess, Spelling, TextOptions};
 
 pub const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -84,7 +84,8 @@ pub fn sniff(
 
     let slots = bind(&rows[first], has_header, columns).map_err(fault)?;
     let source = if has_header { sample[first].source.clone() } else { 0..0 };
-    let header = if signs.labels > 0 { text[source.clone()].into() } else { String::new() };
+    let is_unlike_rows = signs.labels > 0 && !rows[first].iter().all(|name| needs_quotes(name));
+    let header = if is_unlike_rows { text[source.clone()].into() } else { String::new() };
     let quotes_mean_text = !quoting.is_habit;
     Ok(Some((Layout { delimiter, is_padded, quotes_mean_text, header, slots }, source.end)))
 }
@@ -173,18 +174,19 @@ impl Signs {
                 rest.iter().filter(|row| *row != first).filter_map(|row| row.get(column).copied())
             };
             let declared = columns.declared.as_ref().and_then(|fields| fields.get(column));
+            signs.names += usize::from(columns.find(field.trim()).is_some());
             if Cell::Bare(field).value().is_none() {
                 // pandas leaves the name of its index out, and a trailing delimiter names nothing.
                 signs.of_data |= column > 0 && below().any(|value| !value.is_empty());
             } else if is_typed([field]) {
                 signs.of_data = true;
             } else {
-                signs.names += usize::from(columns.find(field.trim()).is_some());
                 signs.labels += usize::from(
                     is_typed(below())
                         || declared.is_some_and(|declared| !declared.data_type().is_string()),
                 );
-                signs.of_data |= below().any(|value| value == field);
+                // A writer has no way to set such a name off from a value.
+                signs.of_data |= !needs_quotes(field) && below().any(|value| value == field);
             }
         }
         signs

@@ -51,6 +51,9 @@ pub async fn plan(
     order: Option<LexRequirement>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (schema, store) = (config.output_schema.clone(), config.object_store_url.clone());
+    let is_one_file = |target| config.file_output_mode.single_file_output(target);
+    let may_replace =
+        config.table_partition_cols.is_empty() && config.table_paths.iter().any(is_one_file);
     let folders = Folders::take_over(&mut config)?.map(Arc::new);
     let file_order = match (&folders, &order) {
         (Some(folders), Some(order)) => folders.order(order),
@@ -60,7 +63,7 @@ pub async fn plan(
     let writer = format.create_writer_physical_plan(rows, session, config, file_order).await?;
     let writer = (writer.downcast_ref::<DataSinkExec>().cloned())
         .ok_or_else(|| internal_datafusion_err!("{} is no sink", writer.name()))?;
-    let sink = WholeSink { writer, schema, store, folders };
+    let sink = WholeSink { writer, schema, store, folders, may_replace };
     Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), order)))
 }
 
@@ -72,6 +75,7 @@ struct WholeSink {
     schema: SchemaRef,
     store: ObjectStoreUrl,
     folders: Option<Arc<Folders>>,
+    may_replace: bool,
 }
 
 impl DisplayAs for WholeSink {
@@ -109,6 +113,7 @@ impl DataSink for WholeSink {
 
         // The task outlives this future, to clean up when that is dropped, and the receiver with it.
         let (mut caller, _receiver) = oneshot::channel::<()>();
+        let can_undo = !self.may_replace;
         let write = tokio::spawn(async move {
             let write = async move { writer.sink().write_all(rows, &context).await };
             let write = Box::pin(AssertUnwindSafe(write).catch_unwind());
@@ -117,7 +122,7 @@ impl DataSink for WholeSink {
                 future::Either::Right(_) => Ok(Ok(0)),
             };
             let is_whole = matches!(written, Ok(Ok(_)));
-            let published = transaction.end(|| is_whole && !caller.is_closed()).await;
+            let published = transaction.end(can_undo, || is_whole && !caller.is_closed()).await;
             drop(running);
             let count = written.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(published.map(|()| count)?)

@@ -58,7 +58,9 @@ pub fn begin(store: Arc<dyn ObjectStore>, is_local: bool) -> (Staging, Transacti
 
 impl Transaction {
     /// Waits until every writer is gone. Then publishes all files, if they stay `wanted`, or none.
-    pub async fn end(mut self, wanted: impl Fn() -> bool) -> Result<()> {
+    ///
+    /// `can_undo` says that their names are new. Otherwise there is one, which appears in one step.
+    pub async fn end(mut self, can_undo: bool, wanted: impl Fn() -> bool) -> Result<()> {
         let (mut files, mut folders) = (Vec::new(), BTreeSet::new());
         while let Some(staged) = self.staged.recv().await {
             match staged {
@@ -68,8 +70,6 @@ impl Transaction {
         }
         let (store, mut outcome) = (&self.store, Ok(()));
         let mut sent = Vec::new();
-        // A lone file may replace another, and appears in one step. Several have new names.
-        let can_undo = files.len() > 1;
         for some in files.chunks_mut(REQUESTS_AT_ONCE) {
             if outcome.is_ok() && wanted() {
                 sent.extend(some.iter().map(|(path, _)| path.clone()));
