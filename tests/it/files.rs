@@ -255,6 +255,7 @@ async fn hive_text_is_not_csv() {
         )
     };
     lake.gives(&piped(r"\174", "sum(json_get_int(act, 'b'))"), "2").await;
+    lake.gives(&piped("124", "count(ts)"), "2").await;
     lake.refuses(&piped("|", "user_id"), &["piped/0, line 3", "user_id", "'x'"]).await;
     for (delimiter, columns) in [(r"\t", "count(*)"), (r"\t", "act"), (",", "ts")] {
         lake.refuses(&piped(delimiter, columns), &["piped/0", "seems to use '|'"]).await;

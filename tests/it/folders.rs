@@ -1,5 +1,10 @@
 //! Folders as other engines leave them, and as INSERT and COPY write them.
 
+use std::sync::Arc;
+
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
+
 use crate::support::Lake;
 
 #[tokio::test]
@@ -75,7 +80,8 @@ async fn inserted_rows_read_back() {
     lake.run("CREATE DATABASE d WITH DBPROPERTIES (catalog = 'oss', location = '@');\nUSE d")
         .await
         .unwrap();
-    let values = "(1, ' a,\"b', '2024-05-01 10:00:00.5', 'x/y=%41.tmp', 3), (2, NULL, NULL, '', 0)";
+    let values =
+        "(1, ' a,\"b', '2024-05-01 10:00:00.5', 'x/y=%41.tmp', 3), (2, NULL, NULL, NULL, 0)";
     for format in [
         "parquet",
         "csv",
@@ -88,22 +94,10 @@ async fn inserted_rows_read_back() {
             "CREATE EXTERNAL TABLE {name} (n INT, t STRING, ts DATETIME) PARTITIONED BY (p STRING, q INT) STORED AS {format};\n\
              INSERT INTO {name} VALUES {values};\nSELECT * FROM {name} ORDER BY n"
         );
-        lake.gives(&script, "1, a,\"b,2024-05-01T10:00:00.500,x/y=%41.tmp,3; 2,NULL,NULL,,0").await;
+        lake.gives(&script, "1, a,\"b,2024-05-01T10:00:00.500,x/y=%41.tmp,3; 2,NULL,NULL,NULL,0")
+            .await;
     }
     lake.refuses("CREATE EXTERNAL TABLE h (t STRING) STORED AS TEXTFILE;\nINSERT INTO h VALUES ('a' || chr(10))", &["cannot hold"]).await;
-    let partitioned = "CREATE EXTERNAL TABLE p (n INT) PARTITIONED BY (p INT) STORED AS CSV";
-    lake.refuses(
-        &format!("{partitioned};\nINSERT INTO p VALUES (1, NULL)"),
-        &["NULL cannot be written"],
-    )
-    .await;
-    let copy = |value| {
-        format!(
-            "COPY (VALUES (1, 0), (2, {value})) TO '@/{value}/' STORED AS PARQUET PARTITIONED BY (column2)"
-        )
-    };
-    lake.refuses(&copy("NULL"), &["NULL cannot be written"]).await;
-    lake.gives(&format!("{};\nSELECT * FROM '@/7' ORDER BY 1", copy("7")), "1,0; 2,7").await;
 }
 
 #[tokio::test]
@@ -138,4 +132,44 @@ async fn parquet_columns_match_in_any_letter_case() {
     lake.gives("SELECT count(userid), min(userid), count(act) FROM e", "2,1,1").await;
     lake.gives("SELECT sum(userid) FROM '@/e'", "3").await;
     lake.gives("SELECT * FROM e WHERE userid = 1", "1,NULL").await;
+}
+
+#[tokio::test]
+async fn tables_with_a_log_are_refused() {
+    for (log, data, word) in [
+        ("_delta_log/0.json", "dt=1/h=2", "Delta Lake"),
+        ("_spark_metadata/0", "dt=1", "Spark stream"),
+        (".hoodie/hoodie.properties", "2024/05/01", "Hudi"),
+        ("metadata/v1.metadata.json", "data/dt=1", "Iceberg"),
+        ("snapshot/snapshot-1", "dt=1/bucket-0", "Paimon"),
+    ] {
+        let file = format!("t/{data}/data-0.csv");
+        let lake =
+            Lake::with(&[(&format!("t/{log}"), "{}"), (&file, "n\n1\n"), ("own.csv", "n\n2\n")]);
+        for location in ["", "t", "t/**/*.csv", &format!("t/{data}/"), &format!("t/{data}/*.csv")] {
+            lake.refuses(&format!("SELECT * FROM '@/{location}'"), &[word]).await;
+        }
+        lake.gives(&format!("SELECT n FROM '@/{file}'"), "1").await;
+        lake.gives("SELECT n FROM '@/*.csv'", "2").await;
+    }
+    for folder in
+        ["base_0000002", "delta_0000001_0000001_0000", "dt=1/delete_delta_0000003_0000003"]
+    {
+        let lake = Lake::with(&[(&format!("{folder}/000000_0"), "1\n")]);
+        lake.refuses("SELECT * FROM '@/'", &["transactional Hive"]).await;
+        lake.gives(&format!("SELECT * FROM '@/{folder}'"), "1").await;
+    }
+    let lake = Lake::with(&[("base_2024/a", "1\n"), ("delta_20240501/a", "2\n")]);
+    lake.gives("SELECT sum(column_1) FROM '@/'", "3").await;
+}
+
+#[tokio::test]
+async fn an_empty_object_does_not_hide_the_folder_of_its_name() {
+    let (lake, store) = (Lake::with(&[]), Arc::new(InMemory::new()));
+    for (path, text) in [("events", ""), ("events/a.csv", "n\n7\n")] {
+        store.put(&path.into(), text.into()).await.unwrap();
+    }
+    lake.session.context().register_object_store(&"memory://b".parse().unwrap(), store);
+    let table = "CREATE EXTERNAL TABLE e (n INT) STORED AS CSV LOCATION 'memory://b/events'";
+    lake.gives(&format!("{table};\nSELECT n FROM e"), "7").await;
 }

@@ -126,3 +126,26 @@ async fn files() {
     }
     assert_mixed(&outcomes);
 }
+
+#[tokio::test]
+async fn binary_files() {
+    let (mut rng, lake) = (StdRng::seed_from_u64(5), Lake::with(&[]));
+    let rows = "SELECT value AS id, nullif('e' || (value % 7), 'e0') AS e, [value, NULL] AS l FROM range(9)";
+    for (name, options) in [("e.arrow", ""), ("e.parquet", "OPTIONS (compression uncompressed)")] {
+        lake.run(&format!("COPY ({rows}) TO '@/{name}' {options}")).await.unwrap();
+        let (good, mut outcomes) =
+            (std::fs::read(lake.folder.path().join(name)).unwrap(), Vec::new());
+        for at in 0..good.len() {
+            let mut bytes = good.clone();
+            bytes[at] ^= *[1, 1, 0x40, 0xff].choose(&mut rng).unwrap();
+            lake.write(name, &bytes);
+            let sql = format!("SELECT * FROM '{}'", lake.folder.path().join(name).display());
+            let outcome = async { lake.session.sql(&sql).await?.collect().await }.await;
+            assert!(!outcome.as_ref().is_err_and(|error| error.to_string().contains("panicked")));
+            outcomes.push(outcome.is_ok());
+        }
+        assert_mixed(&outcomes);
+        lake.write(name, &good[..good.len() / 2]);
+        lake.refuses(&format!("SELECT * FROM '@/{name}'"), &[name]).await;
+    }
+}

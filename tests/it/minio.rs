@@ -1,11 +1,13 @@
 //! Object stores against a real MinIO.
 
-use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Stdio;
+use std::{fs, thread};
 
-use crate::servers::{Minio, error};
+use crate::servers::{Minio, Process, error, wait_until};
 use crate::support::{ROOT, shell, stdout};
+use crate::writes::{ENDLESS, FAILING};
 
 #[test]
 #[ignore = "needs MinIO"]
@@ -129,4 +131,57 @@ fn a_server_that_goes_away_fails_the_query() {
         assert!(lines.count() < 60_000);
         assert!(error(query.wait_with_output().unwrap()).contains(&format!("e.{format}")));
     }
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs MinIO"]
+fn a_write_that_does_not_finish_leaves_nothing() {
+    let minio = Minio::start("lake", "first-secret");
+    let (proxy, sent) = minio.proxy();
+    let count = |words: &str| String::from_utf8_lossy(&sent.lock().unwrap()).matches(words).count();
+    let shell = |sql: String| {
+        let mut shell = minio.shell();
+        shell.env("AWS_ENDPOINT", format!("http://127.0.0.1:{proxy}"));
+        shell.env("DATAFUSION_EXECUTION_OBJECTSTORE_WRITER_BUFFER_SIZE", "8192").args(["-c", &sql]);
+        shell
+    };
+    stdout(minio.run(
+        "COPY (SELECT 1 AS a, '北京' AS p) TO 's3://lake/e/' STORED AS CSV PARTITIONED BY (p)",
+    ));
+    let target = "TO 's3://lake/e/' STORED AS CSV PARTITIONED BY (p)";
+    assert!(error(shell(format!("COPY ({FAILING}) {target}")).output().unwrap()).contains("'x'"));
+    let begun = count("?uploads");
+    let endless = Process::start(&mut shell(format!("COPY ({ENDLESS}) {target}")));
+    wait_until("an upload has begun", || count("?uploads") > begun);
+    crate::writes::interrupt(endless);
+    assert!(begun > 0);
+    assert_eq!(count("DELETE /lake/e/"), count("?uploads"));
+    assert_eq!(stdout(minio.run("SELECT * FROM 's3://lake/e/'")), "a,p\n1,北京\n");
+
+    let large = "COPY (SELECT md5(value || '') AS a FROM range(400000)) TO 's3://lake/large.csv'";
+    let rows =
+        stdout(minio.run(&format!("{large}; SELECT count(*) AS n FROM 's3://lake/large.csv'")));
+    assert_eq!(rows, "n\n400000\n");
+}
+
+#[test]
+#[ignore = "waits 30 seconds"]
+fn a_request_that_stalls_is_tried_again() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let sql = format!("SELECT * FROM 'http://{}/e.csv'", server.local_addr().unwrap());
+    thread::spawn(move || {
+        let _stalled = server.accept();
+        for mut client in server.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map(Result::unwrap);
+            let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let body = if request[0].starts_with("GET") { "n\n7\n" } else { "" };
+            write!(
+                client,
+                "HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\n{body}"
+            )
+            .unwrap();
+        }
+    });
+    assert_eq!(stdout(shell().args(["--format", "csv", "-c", &sql]).output().unwrap()), "n\n7\n");
 }

@@ -51,6 +51,26 @@ fn missing_settings_are_listed() {
 }
 
 #[test]
+fn an_endpoint_never_stands_for_another_bucket() {
+    for (scheme, endpoint, more, word) in [
+        ("oss", "prod.oss-cn-beijing.aliyuncs.com", "", "the bucket prod, not for staging"),
+        ("oss", "prod.s3.oss-cn-beijing.aliyuncs.com", "", "the bucket prod"),
+        ("oss", "oss-prod.oss-cn-beijing.aliyuncs.com", "", "the bucket oss-prod"),
+        ("oss", "files.localhost", "", "which bucket"),
+        ("oss", "files.localhost", ", 'aws.bucket' 'prod'", "the bucket prod"),
+        ("oss", "files.localhost", ", 'aws.bucket' 'staging'", "CopyTo"),
+        ("oss", "files.localhost", ", 'aws.virtual_hosted_style_request' 'false'", "CopyTo"),
+        ("s3", "prod.localhost", ", 'aws.virtual_hosted_style_request' 'true'", "which bucket"),
+    ] {
+        let printed = printed(&format!(
+            "EXPLAIN VERBOSE COPY (SELECT 1) TO '{scheme}://staging/x.csv' \
+             OPTIONS ('aws.skip_signature' 'true', 'aws.endpoint' '{endpoint}'{more})"
+        ));
+        assert!(printed.contains(word), "{endpoint}{more}: {printed}");
+    }
+}
+
+#[test]
 fn secrets_are_never_printed() {
     let keys = format!("{KEYS}, 'aws.allow_http' 'true'");
     for (sql, word) in [
