@@ -11,7 +11,8 @@ pub const NULL_MARK: &str = r"\N";
 
 /// Whether `text` would read as something else without quotes, in any layout.
 pub fn needs_quotes(text: &str) -> bool {
-    let is_special = |byte| DELIMITERS.contains(&byte) || b"\"\r\n\0\x01".contains(&byte);
+    let is_special =
+        |byte| matches!(byte, b',' | b';' | b'\t' | b'|' | b'"' | b'\r' | b'\n' | 0 | 1);
     text.is_empty()
         || text.bytes().any(is_special)
         || text.trim().len() < text.len()
@@ -22,7 +23,8 @@ pub fn needs_quotes(text: &str) -> bool {
 
 pub fn is_total_label(text: &str) -> bool {
     let labels = ["total", "totals", "grand total", "sum", "合计", "总计"];
-    labels.iter().any(|label| text.trim_end_matches(':').eq_ignore_ascii_case(label))
+    let text = text.trim_end_matches(':');
+    labels.iter().any(|label| text.eq_ignore_ascii_case(label))
 }
 
 /// Whether a column of this `name` would make its header look like a row.

@@ -112,7 +112,11 @@ pub fn csv(
             }
             is_blank &= text.is_empty() && style.quote_style != CsvQuoteStyle::Necessary;
             let repeats_name = has_header && text == field.name() && !looks_like_data(text);
-            out.field(text, needs_quotes(text) || text == null_mark || repeats_name);
+            let may_need_quotes = !field.data_type().is_numeric();
+            out.field(
+                text,
+                (may_need_quotes && needs_quotes(text)) || text == null_mark || repeats_name,
+            );
         }
         // Empty fields alone would read as a spreadsheet's blank row.
         if is_blank {
@@ -146,7 +150,7 @@ impl CsvText<'_> {
             CsvQuoteStyle::Never => false,
             CsvQuoteStyle::NonNumeric => text.parse::<f64>().is_err(),
             CsvQuoteStyle::Necessary => {
-                is_ambiguous || text.bytes().any(|byte| byte == delimiter || byte == quote)
+                is_ambiguous || memchr::memchr2(delimiter, quote, text.as_bytes()).is_some()
             }
         };
         if is_quoted {
