@@ -184,7 +184,7 @@ impl BehaviorSession {
         match state.statement_to_plan(statement).await {
             Ok(plan) => {
                 remarks.into_iter().for_each(|remark| (self.notify)(remark));
-                paths::check_partitions(names.restore(plan)?)
+                names.restore(plan)
             }
             Err(error) if remarks.is_empty() => Err(error),
             Err(error) => Err(DataFusionError::Plan(

@@ -132,6 +132,10 @@ fn the_cluster_gives_the_local_answers() {
         }
     }
 
+    let spark = tempfile::NamedTempFile::with_suffix(".parquet").unwrap();
+    std::fs::write(&spark, crate::formats::int96_file()).unwrap();
+    cluster.agrees(&format!("SELECT ts FROM '{}' ORDER BY ts", spark.path().display()), true);
+
     // What cannot travel stays here, beside what can.
     cluster.agrees("SELECT count(*) FROM hive WHERE user_id NOT IN (SELECT user_id FROM hive WHERE amount > 0)", true);
     cluster.agrees("SELECT count(a) FROM (SELECT lag(amount) IGNORE NULLS OVER (ORDER BY ts, user_id) AS a FROM hive)", false);
