@@ -17,7 +17,7 @@ use datafusion::functions::datetime;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, lit};
 
 use crate::functions::scalar::{Call, Scalar};
-use crate::kernel::calendar::{Clock, Days};
+use crate::kernel::calendar::{Clock, Days, has_offset};
 use crate::state::{Parameter, Signature, TimeScale, to_ticks};
 
 const VALUE: Parameter = Parameter::constant("value");
@@ -102,11 +102,6 @@ fn convert(call: &Call) -> Result<ArrayRef> {
     let zone = zone.try_as_str().flatten().unwrap_or("UTC");
     let ticks = shift(&times, zone, to_zone.is_some(), |row| are_instants.values().value(row))?;
     Ok(cast_with_options(&cast(&ticks, &DataType::Timestamp(unit, to_zone))?, &to, &options)?)
-}
-
-/// Whether anything follows the time of day in text like `2024-05-01T10:00:00.5+08:00`.
-fn has_offset(text: &str) -> bool {
-    text.bytes().skip("2024-05-01T".len()).any(|byte| !matches!(byte, b'0'..=b'9' | b':' | b'.'))
 }
 
 /// The times as if in UTC, and which of them are instants: those that read the same in any zone.

@@ -145,6 +145,11 @@ impl<Zone: TimeZone> Days<Zone> {
     }
 }
 
+/// Whether anything follows the time of day in text like `2024-05-01T10:00:00.5+08:00`.
+pub fn has_offset(text: &str) -> bool {
+    text.bytes().skip("2024-05-01T".len()).any(|byte| !matches!(byte, b'0'..=b'9' | b':' | b'.'))
+}
+
 /// Months since January 1970.
 pub fn month_of(day: i64) -> i64 {
     Date::from_days(day.into()).month as i64

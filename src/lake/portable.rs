@@ -102,9 +102,9 @@ impl PortableTable {
     ) -> Result<Option<(Self, Vec<PortableFile>)>> {
         let Some(table) = as_portable(table) else { return Ok(None) };
         let mut options = table.options.clone();
-        options.extend(
-            table.format.downcast_ref::<TextFormat>().and_then(TextFormat::date_order_option),
-        );
+        if let Some(text) = table.format.downcast_ref::<TextFormat>() {
+            options.extend(text.in_zone_of(session).time_options());
+        }
         let url = &table.locations[0].url;
         let portable = Self {
             store: url.object_store().to_string(),

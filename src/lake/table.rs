@@ -27,6 +27,7 @@ use super::damage::contain_async;
 use super::format::FormatKind;
 use super::listing::{self, DataFile};
 use super::store::Location;
+use super::text::TextFormat;
 use super::{partition, write};
 
 /// Unlike DataFusion's `ListingTable`, it reads folders as other engines leave them, tells a
@@ -176,15 +177,16 @@ impl TableProvider for LakeTable {
             config.collect_statistics(),
             false,
         )?;
-        let scan = FileScanConfigBuilder::new(
-            self.url().object_store(),
-            self.format.file_source(self.schema.clone()),
-        )
-        .with_file_groups(groups)
-        .with_statistics(statistics)
-        .with_projection_indices(projection.cloned())?
-        .with_limit(limit)
-        .with_expr_adapter(Some(Arc::new(AnyCase { inferred: self.inferred })));
+        let source = match self.format.downcast_ref::<TextFormat>() {
+            Some(text) => text.in_zone_of(session).file_source(self.schema.clone()),
+            None => self.format.file_source(self.schema.clone()),
+        };
+        let scan = FileScanConfigBuilder::new(self.url().object_store(), source)
+            .with_file_groups(groups)
+            .with_statistics(statistics)
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit)
+            .with_expr_adapter(Some(Arc::new(AnyCase { inferred: self.inferred })));
         self.format.create_physical_plan(session, scan.build()).await
     }
 

@@ -75,3 +75,15 @@ fn only_secrets_are_hidden() {
         assert_eq!(datafusion_behavior::redact(sql), sql);
     }
 }
+
+#[tokio::test]
+async fn text_files_go_by_the_sessions_calendar() {
+    let lake = Lake::with(&[("e.csv", "id,ts\n1,2025-03-29T23:30:00Z\n2,2025-03-30 02:30:00\n")]);
+    let declare = "CREATE EXTERNAL TABLE inferred STORED AS CSV LOCATION '@/e.csv';
+CREATE EXTERNAL TABLE declared (id INT, ts DATETIME) STORED AS CSV LOCATION '@/e.csv';
+SET time_zone = 'Europe/Madrid'";
+    lake.run(declare).await.unwrap();
+    lake.gives("SELECT ts FROM inferred", "2025-03-30T00:30:00+01:00; 2025-03-30T03:30:00+02:00")
+        .await;
+    lake.gives("SELECT ts FROM declared", "2025-03-30T00:30:00; 2025-03-30T02:30:00").await;
+}

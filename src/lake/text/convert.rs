@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use chrono::{DateTime, NaiveTime, TimeZone, Timelike, Utc};
+use chrono::{DateTime, NaiveTime, Timelike, Utc};
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{
     Array, ArrayRef, Float64Array, Int64Array, ListArray, StringViewArray, StringViewBuilder,
@@ -18,7 +18,8 @@ use datafusion::arrow::error::ArrowError;
 use super::cell::{Block, Cell, Columns, excerpt};
 use super::guess::{fits_double, is_plain_number, proves_decimal_comma};
 use super::json::{read_array, read_object};
-use super::moment::{DateOrder, Moment};
+use super::moment::{DateOrder, Moment, is_instant};
+use crate::kernel::calendar::{Clock, Days};
 
 /// How a table writes its values.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,6 +28,8 @@ pub struct Spelling<'a> {
     pub inferred: bool,
     pub date_order: Option<DateOrder>,
     pub timestamp_format: Option<&'a str>,
+    /// The session's: where a wall clock becomes an instant, and an instant a wall clock.
+    pub zone: Option<&'a str>,
     pub decimal_comma: bool,
 }
 
@@ -51,8 +54,7 @@ pub fn convert(cells: &[Cell], data_type: &DataType, spelling: &Spelling) -> Res
         DataType::List(element) => return column.lists(element),
         DataType::Struct(fields) => return column.structs(fields),
         _ if data_type.is_string() => Arc::new(column.texts()),
-        DataType::Timestamp(_, Some(zone)) => Arc::new(column.times(&zone.parse::<Tz>()?)?),
-        DataType::Timestamp(_, None) | DataType::Date32 => Arc::new(column.times(&Utc)?),
+        DataType::Timestamp(..) | DataType::Date32 => Arc::new(column.times()?),
         DataType::Int64 | DataType::Int32 | DataType::Int16 | DataType::Int8 => {
             Arc::new(column.integers()?)
         }
@@ -155,8 +157,25 @@ impl Column<'_> {
     }
 
     /// Ticks of the type's unit.
-    fn times<Zone: TimeZone>(&self, zone: &Zone) -> Result<Int64Array, Bad> {
-        let read = |text: &str| Moment::read(text, self.spelling.timestamp_format, zone);
+    fn times(&self) -> Result<Int64Array, Bad> {
+        let format = self.spelling.timestamp_format;
+        let own_zone = match self.data_type {
+            DataType::Timestamp(_, zone) => zone.as_deref(),
+            _ => None,
+        };
+        let zone = self.spelling.zone.or(own_zone).filter(|zone| *zone != "UTC");
+        let zone = zone.map(str::parse::<Tz>).transpose()?;
+        let mut days = zone.map(|zone| Days::new(Clock { zone, ticks_per_second: 1 }));
+        let mut place = |text: &str, moment: DateTime<Utc>| {
+            let Some(days) = &mut days else { return Some(moment) };
+            let seconds = match (is_instant(text, format), own_zone) {
+                (true, None) => days.wall_clock(moment.timestamp())?,
+                (false, Some(_)) => days.instant(moment.timestamp())?,
+                _ => return Some(moment),
+            };
+            DateTime::from_timestamp(seconds, moment.nanosecond())
+        };
+        let read = |text: &str| Moment::read(text, format, &Utc);
         let order = LazyCell::new(|| {
             self.spelling.date_order.or_else(|| self.values().find_map(|text| read(text)?.proves()))
         });
@@ -165,14 +184,14 @@ impl Column<'_> {
                 Some(_) => "has its day and month in another order than the rest of the column",
                 None => "may have the day or the month first: set 'format.date_order' to 'dmy' or 'mdy'",
             })?;
-            let (ticks, is_exact) = self.ticks(&moment);
+            let (ticks, is_exact) = self.ticks(&place(text, moment).ok_or(None)?);
             ticks.filter(|_| is_exact || !self.spelling.inferred).ok_or(None)
         })?;
         Ok(Int64Array::new(ticks.into(), nulls))
     }
 
     #[inline]
-    fn ticks<Zone: TimeZone>(&self, moment: &DateTime<Zone>) -> (Option<i64>, bool) {
+    fn ticks(&self, moment: &DateTime<Utc>) -> (Option<i64>, bool) {
         let DataType::Timestamp(unit, _) = self.data_type else {
             return (
                 Some(moment.date_naive().to_epoch_days().into()),

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use super::Spelling;
 use super::cell::{Block, Cell, Columns, excerpt};
 use super::json::{read_array, read_object};
-use super::moment::{DateOrder, Moment, with_format};
+use super::moment::{DateOrder, Moment, is_instant, with_format};
 
 // The kinds of value, as bits.
 const BOOLEAN: u32 = 1;
@@ -25,6 +25,7 @@ const TIME_OF_DAY: u32 = 1 << 9;
 const NANOSECONDS: u32 = 1 << 10;
 const DAY_FIRST: u32 = 1 << 11;
 const MONTH_FIRST: u32 = 1 << 12;
+const INSTANT: u32 = 1 << 17;
 const LIST: u32 = 1 << 13;
 const OBJECT: u32 = 1 << 14;
 const TEXT: u32 = 1 << 15;
@@ -98,8 +99,9 @@ impl Guess {
     pub fn data_type(&self) -> DataType {
         let only = |kinds: u32| self.seen != 0 && self.seen & !kinds == 0;
         let has = |kinds: u32| self.seen & kinds == kinds;
-        let is_time = only(DATE | TIME_OF_DAY | NANOSECONDS | DAY_FIRST | MONTH_FIRST)
+        let is_time = only(DATE | TIME_OF_DAY | NANOSECONDS | INSTANT | DAY_FIRST | MONTH_FIRST)
             && !has(DAY_FIRST | MONTH_FIRST);
+        let zone = has(INSTANT).then(|| "UTC".into());
         match () {
             _ if only(BOOLEAN) => DataType::Boolean,
             _ if only(INTEGER | NEGATIVE | LONG) => DataType::Int64,
@@ -112,8 +114,8 @@ impl Guess {
             {
                 DataType::Float64
             }
-            _ if is_time && has(NANOSECONDS) => DataType::Timestamp(TimeUnit::Nanosecond, None),
-            _ if is_time && has(TIME_OF_DAY) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            _ if is_time && has(NANOSECONDS) => DataType::Timestamp(TimeUnit::Nanosecond, zone),
+            _ if is_time && has(TIME_OF_DAY) => DataType::Timestamp(TimeUnit::Microsecond, zone),
             _ if is_time => DataType::Date32,
             _ if only(LIST) => DataType::new_list(self.children[0].data_type(), true),
             _ if only(OBJECT) && !self.children.is_empty() => {
@@ -218,7 +220,9 @@ fn time_kind(text: &str, spelling: &Spelling) -> u32 {
         None => (DateOrder::DayFirst, 0),
     };
     let time = moment.resolve(|| Some(order)).map_or(NaiveTime::MIN, |moment| moment.time());
+    let kind = if is_instant(text, spelling.timestamp_format) { INSTANT | TIME_OF_DAY } else { 0 };
     proof
+        | kind
         | match time.nanosecond() % 1_000 {
             0 if time == NaiveTime::MIN && !text.contains(':') => DATE,
             0 => TIME_OF_DAY,

@@ -141,12 +141,26 @@ impl TextFormat {
         ))
     }
 
-    /// The option that makes another format read dates as this one has learnt to.
+    /// This format as `session` reads it.
+    pub fn in_zone_of(&self, session: &dyn Session) -> Self {
+        let zone = self.options.time_zone.as_ref().or(session
+            .config_options()
+            .execution
+            .time_zone
+            .as_ref());
+        Self::new(TextOptions { time_zone: zone.cloned(), ..self.options.as_ref().clone() })
+    }
+
+    /// The options that make another format read times as this one does.
     #[cfg(feature = "ballista")]
-    pub fn date_order_option(&self) -> Option<(String, String)> {
-        let order =
-            if self.options.date_order? == moment::DateOrder::DayFirst { "dmy" } else { "mdy" };
-        Some(("format.date_order".into(), order.into()))
+    pub fn time_options(&self) -> impl Iterator<Item = (String, String)> {
+        let order = self.options.date_order.map(|order| match order {
+            moment::DateOrder::DayFirst => "dmy".into(),
+            moment::DateOrder::MonthFirst => "mdy".into(),
+        });
+        let options =
+            [("format.date_order", order), ("format.time_zone", self.options.time_zone.clone())];
+        options.into_iter().filter_map(|(key, value)| Some((key.into(), value?)))
     }
 
     pub fn check_types(&self, columns: &[Field]) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Dates and timestamps as people spell them.
 
 use chrono::format::{Parsed, StrftimeItems, parse};
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeZone};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveTime, TimeZone};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
+
+use crate::kernel::calendar::has_offset;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DateOrder {
@@ -80,6 +82,16 @@ impl<Zone: TimeZone> Moment<Zone> {
             },
         }
     }
+}
+
+/// Whether `text` is a time that reads the same in every zone, as one with an offset does.
+pub fn is_instant(text: &str, format: Option<&str>) -> bool {
+    let seconds = |east| {
+        let moment = Moment::read(text, format, &FixedOffset::east_opt(east)?)?;
+        let order = moment.proves().unwrap_or(DateOrder::DayFirst);
+        Some(moment.resolve(|| Some(order))?.timestamp())
+    };
+    (format.is_some() || has_offset(text)) && seconds(0) == seconds(3_600)
 }
 
 pub fn with_format<Zone: TimeZone>(

@@ -1,5 +1,6 @@
 //! The options of a text table. What is left out is detected for each file.
 
+use datafusion::arrow::array::timezone::Tz;
 use datafusion::common::config::CsvOptions;
 use datafusion::common::{GetExt, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
@@ -14,8 +15,8 @@ use crate::lake::Options;
 use crate::lake::compression::Compression;
 use crate::lake::format::FormatKind;
 
-const COMMON: [&str; 5] =
-    ["compression", "encoding", "date_order", "timestamp_format", "skip_rows"];
+const COMMON: [&str; 6] =
+    ["compression", "encoding", "date_order", "timestamp_format", "time_zone", "skip_rows"];
 const HIVE: [&str; 2] = ["delimiter", "null_value"];
 const CSV: [&str; 8] = [
     "delimiter",
@@ -38,6 +39,8 @@ pub struct TextOptions {
     pub encoding: &'static Encoding,
     pub date_order: Option<DateOrder>,
     pub timestamp_format: Option<String>,
+    /// By default the session's.
+    pub time_zone: Option<String>,
     pub skip_rows: usize,
     pub delimiter: Option<u8>,
     pub null_value: String,
@@ -73,6 +76,7 @@ impl TextOptions {
             encoding: UTF_8,
             date_order: None,
             timestamp_format: None,
+            time_zone: None,
             skip_rows: 0,
             delimiter: (kind == FormatKind::Hive).then_some(1),
             null_value: NULL_MARK.into(),
@@ -116,6 +120,12 @@ impl TextOptions {
                 self.date_order = Some(choose(value, &orders).map_err(|why| refuse(&why))?);
             }
             "timestamp_format" => self.timestamp_format = Some(value.into()),
+            "time_zone" => {
+                value.parse::<Tz>().map_err(|_| {
+                    refuse("expected a name like Asia/Shanghai, or an offset like +08:00")
+                })?;
+                self.time_zone = Some(value.into());
+            }
             "skip_rows" => {
                 self.skip_rows =
                     value.parse::<u16>().map_err(|_| refuse("expected 0 to 65535"))?.into();
@@ -139,6 +149,7 @@ impl TextOptions {
             inferred: self.inferred,
             date_order: self.date_order,
             timestamp_format: self.timestamp_format.as_deref(),
+            zone: self.time_zone.as_deref(),
             decimal_comma: block.decimal_comma,
         }
     }
