@@ -29,10 +29,10 @@ impl Server {
                 "--user=root",
                 "--mysqlx=OFF",
                 "--bind-address=127.0.0.1",
-                "--socket=socket",
             ]);
             server
                 .arg(format!("--port={port}"))
+                .arg(format!("--socket={}/socket", data.path().display()))
                 .arg(format!("--datadir={}/data", data.path().display()))
                 .stderr(Stdio::null());
             server
@@ -212,6 +212,20 @@ async fn mysql() {
     )
     .await;
     lake.refuses("SELECT g FROM jdbc.odd.`it's`", &["the database at"]).await;
+    // The server's socket is on this machine, and would take the same login.
+    server.execute(
+        "CREATE VIEW odd.link AS SELECT CAST(connection_type AS CHAR(9)) AS kind
+         FROM performance_schema.threads WHERE processlist_id = connection_id()",
+    );
+    lake.gives("REFRESH CATALOG jdbc;\nSELECT kind FROM jdbc.odd.link", "TCP/IP").await;
+    let secure = server.catalog(PASSWORD).replace("/db1", "/db1?sslmode=require");
+    lake.gives(
+        &format!("DROP CATALOG jdbc;\n{secure};\nSELECT kind FROM jdbc.odd.link"),
+        "SSL/TLS",
+    )
+    .await;
+    let verified = secure.replace("=require", "=verify-full");
+    lake.refuses(&format!("DROP CATALOG jdbc;\n{verified}"), &["certificate"]).await;
     let endless = "CREATE TABLE db1.n WITH RECURSIVE n AS (SELECT 1 AS k1 UNION ALL SELECT k1 + 1 FROM n WHERE k1 < 99) SELECT * FROM n;
         CREATE VIEW db1.endless AS SELECT a.k1 FROM db1.n a, db1.n b, db1.n c, db1.n d, db1.n e";
     exercise(server, rows, endless, "SELECT 1").await;
@@ -252,6 +266,49 @@ async fn postgres() {
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'the reader'",
     )
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_numeric_is_exact_or_an_error() {
+    let (server, lake) = (Server::postgres(), Lake::with(&[]));
+    server.execute(
+        "CREATE TABLE db1.n AS SELECT 1.500000000000000000000 AS fits, 1e-19 AS small, 1e20 AS large,
+           'NaN'::numeric(5, 2) AS nan, 1e-19::numeric(50, 30) AS declared, 1e80::numeric(90) AS wide",
+    );
+    lake.run(&server.catalog(PASSWORD)).await.unwrap();
+    let exact = format!("1.500000000000000000,0.{:0>19}{:0>11},1{:0>80}", 1, 0, 0);
+    lake.gives("SELECT fits, declared, wide FROM jdbc.db1.n", &exact).await;
+    for column in ["small", "large", "nan"] {
+        let words = [&format!("the column {column}"), "cannot hold", "in a view on the server"];
+        lake.refuses(&format!("SELECT {column} FROM jdbc.db1.n"), &words).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_scan_has_its_own_connection_and_ends_when_it_is_dropped() {
+    let (server, lake) = (Server::postgres(), Lake::with(&[]));
+    server.execute(
+        "CREATE VIEW db1.endless AS SELECT generate_series(1, 1000000000000) AS k1;
+         CREATE VIEW db1.scans AS SELECT pid FROM pg_stat_activity WHERE state = 'active' AND query LIKE '%endless%'",
+    );
+    lake.run(&server.catalog(PASSWORD)).await.unwrap();
+    let mut scans = Vec::new();
+    // More than the library's pool holds.
+    for _ in 0..12 {
+        let all = lake.session.sql("SELECT * FROM jdbc.db1.endless").await.unwrap();
+        let mut scan = all.execute_stream().await.unwrap();
+        assert!(scan.try_next().await.unwrap().is_some());
+        scans.push(scan);
+    }
+    lake.gives("SELECT count(*) FROM jdbc.db1.scans", "12").await;
+    drop(scans);
+    lake.gives("SELECT k1 > 0 FROM jdbc.db1.endless WHERE k1 % 2 = 0 LIMIT 1", "true").await;
+    wait_until("the server has stopped them", || {
+        let ended = (server.client)("SELECT 1 / (count(*) = 0)::int FROM db1.scans").output();
+        ended.unwrap().status.success()
+    });
 }
 
 #[tokio::test]

@@ -1,7 +1,9 @@
 //! A remote table's columns, and how to ask for each.
 
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, exec_datafusion_err, plan_err};
 
 use super::jdbc::Engine;
 use super::server::{Server, postgres_literal};
@@ -11,6 +13,35 @@ pub struct Column {
     pub field: Field,
     /// In the server's SQL. Its values cast to the field's type.
     pub expression: String,
+}
+
+/// The server's `values` in the type of their `field`. A value that would change is an error.
+pub fn cast_exactly(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    let (name, data_type) = (field.name(), field.data_type());
+    let strict = CastOptions { safe: false, ..Default::default() };
+    let cast = cast_with_options(values, data_type, &strict);
+    let (DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale)) =
+        *data_type
+    else {
+        return cast.map_err(|error| {
+            exec_datafusion_err!("the column {name} has a value that is no {data_type}: {error}")
+        });
+    };
+    let misfit = |value: &dyn std::fmt::Display| {
+        exec_datafusion_err!(
+            "the column {name} has a value that DECIMAL({precision}, {scale}) cannot hold ({value}): \
+             in a view on the server, cast it to a NUMERIC(p, s) of up to 76 digits, to a float or to text"
+        )
+    };
+    // Arrow's cast rounds without a word.
+    let would_round = |text: &&str| {
+        text.split_once('.')
+            .is_some_and(|(_, digits)| digits.trim_end_matches('0').len() > scale as usize)
+    };
+    match values.as_string_opt::<i32>().and_then(|texts| texts.iter().flatten().find(would_round)) {
+        Some(text) => Err(misfit(&text)),
+        None => cast.map_err(|error| misfit(&error)),
+    }
 }
 
 pub fn quote(engine: Engine, name: &str) -> Result<String> {

@@ -20,12 +20,29 @@ pub enum Engine {
     Postgres,
 }
 
+/// How a connection is protected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tls {
+    Disable,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
 pub struct Address {
     pub engine: Engine,
     /// Host and port, for messages.
     pub name: String,
-    /// As datafusion-table-providers spells them.
-    pub parameters: HashMap<String, String>,
+    /// An IPv6 address has no brackets here.
+    pub host: String,
+    pub port: u16,
+    pub database: Option<String>,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub tls: Tls,
+    /// A file with the certificate of a private authority.
+    pub authority: Option<String>,
     /// How long a scan may wait for its next rows.
     pub patience: Duration,
 }
@@ -65,21 +82,6 @@ impl Address {
         let is_loopback = host == "localhost"
             || bare_host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
         let database = percent_decode_str(url.path().trim_start_matches('/')).decode_utf8_lossy();
-        // PostgreSQL's parameters are pasted into a connection string.
-        let quoted = |text: &str| match engine {
-            Engine::MySql => text.to_owned(),
-            Engine::Postgres => format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'")),
-        };
-        let parameters = [
-            ("host", Some(quoted(bare_host))),
-            (if engine == Engine::MySql { "tcp_port" } else { "port" }, Some(port.to_string())),
-            ("db", Some(&*database).filter(|name| !name.is_empty()).map(quoted)),
-            ("user", given.get("user").map(|user| quoted(user))),
-            ("pass", given.get("password").cloned()),
-            ("sslmode", Some(tls_mode(engine, &given, is_loopback)?.into())),
-            ("sslrootcert", given.get("sslrootcert").cloned()),
-            ("pool_min", Some("0".into())),
-        ];
         let timeout = given.get("sockettimeout").map(|timeout| timeout.parse::<u32>());
         let patience = match (
             timeout
@@ -92,35 +94,37 @@ impl Address {
             (Some(milliseconds), Engine::MySql) => Duration::from_millis(milliseconds.into()),
             (Some(seconds), Engine::Postgres) => Duration::from_secs(seconds.into()),
         };
-        let parameters =
-            parameters.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
-        Ok(Self { engine, name: format!("{host}:{port}"), parameters, patience })
+        Ok(Self {
+            engine,
+            name: format!("{host}:{port}"),
+            host: bare_host.into(),
+            port,
+            database: (!database.is_empty()).then(|| database.into()),
+            tls: tls_mode(&given, is_loopback)?,
+            user: given.remove("user"),
+            password: given.remove("password"),
+            authority: given.remove("sslrootcert"),
+            patience,
+        })
     }
 }
 
 /// A password crosses a network only over verified TLS, unless the URL says otherwise.
-fn tls_mode(
-    engine: Engine,
-    given: &HashMap<String, String>,
-    is_loopback: bool,
-) -> Result<&'static str> {
+fn tls_mode(given: &HashMap<String, String>, is_loopback: bool) -> Result<Tls> {
     let asked = ["sslmode", "usessl", "ssl"]
         .iter()
         .find_map(|key| given.get(*key))
         .map(|mode| mode.to_lowercase().replace('_', "-"));
-    let modes = match asked.as_deref().unwrap_or(if is_loopback { "false" } else { "true" }) {
-        "false" | "disable" | "disabled" => ["disabled", "disable"],
-        "prefer" | "preferred" => ["preferred", "prefer"],
-        "require" | "required" => ["preferred", "require"],
-        "verify-ca" => ["required", "verify-ca"],
-        "true" | "verify-full" | "verify-identity" => ["required", "verify-full"],
-        other => {
-            return plan_err!(
-                "the TLS mode '{other}' is not one of disable, prefer, require, verify-ca and verify-full"
-            );
-        }
-    };
-    Ok(modes[engine as usize])
+    match asked.as_deref().unwrap_or(if is_loopback { "false" } else { "true" }) {
+        "false" | "disable" | "disabled" => Ok(Tls::Disable),
+        "prefer" | "preferred" => Ok(Tls::Prefer),
+        "require" | "required" => Ok(Tls::Require),
+        "verify-ca" => Ok(Tls::VerifyCa),
+        "true" | "verify-full" | "verify-identity" => Ok(Tls::VerifyFull),
+        other => plan_err!(
+            "the TLS mode '{other}' is not one of disable, prefer, require, verify-ca and verify-full"
+        ),
+    }
 }
 
 #[cfg(test)]
@@ -130,15 +134,15 @@ mod tests {
     #[test]
     fn only_loopback_goes_without_verified_tls_unasked() {
         for (url, mode) in [
-            ("jdbc:mysql://127.0.0.1/d", "disabled"),
-            ("jdbc:mysql://db.example.com/d", "required"),
-            ("jdbc:mariadb://db.example.com/d?useSSL=false", "disabled"),
-            ("jdbc:postgresql://[::1]:1/d", "disable"),
-            ("jdbc:postgresql://db.example.com/d", "verify-full"),
+            ("jdbc:mysql://127.0.0.1/d", Tls::Disable),
+            ("jdbc:mysql://db.example.com/d", Tls::VerifyFull),
+            ("jdbc:mariadb://db.example.com/d?useSSL=false", Tls::Disable),
+            ("jdbc:postgresql://[::1]:1/d", Tls::Disable),
+            ("jdbc:postgresql://db.example.com/d", Tls::VerifyFull),
         ] {
             let properties = [("type", "jdbc"), ("jdbc.jdbc_url", url)]
                 .map(|(key, value)| (key.into(), value.into()));
-            assert_eq!(Address::parse(&properties.into()).unwrap().parameters["sslmode"], mode);
+            assert_eq!(Address::parse(&properties.into()).unwrap().tls, mode);
         }
     }
 }

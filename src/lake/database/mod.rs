@@ -2,6 +2,10 @@
 
 mod columns;
 mod jdbc;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod server;
 mod table;
 

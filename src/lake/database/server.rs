@@ -1,4 +1,4 @@
-//! A server's connections, by datafusion-table-providers, with a bound on every wait.
+//! A server's connections, with a bound on every wait.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,8 +9,6 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion_table_providers_common::sql::db_connection_pool::{DbConnectionPool, dbconnection};
-use datafusion_table_providers_common::util::secrets::to_secret_map;
 use futures::{Stream, TryFutureExt, TryStreamExt};
 
 use super::jdbc::{Address, Engine};
@@ -18,35 +16,32 @@ use super::jdbc::{Address, Engine};
 /// For connecting, and for questions about the catalog.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-type Reply<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub type Reply<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// The library's pools without their drivers' types.
+/// What differs between the engines' clients.
 #[async_trait]
-trait Pool: Send + Sync {
+pub trait Driver: Send + Sync {
     async fn databases(&self) -> Reply<Vec<String>>;
+    /// With the views.
     async fn tables(&self, database: &str) -> Reply<Vec<String>>;
-    async fn query(&self, sql: String) -> Reply<SendableRecordBatchStream>;
+    /// For a short question about the catalog.
+    async fn ask(&self, sql: String) -> Reply<SendableRecordBatchStream>;
+    /// Nothing else uses the scan's connection until the rows are read or dropped.
+    async fn scan(&self, sql: String) -> Reply<SendableRecordBatchStream>;
 }
 
-#[async_trait]
-impl<T: 'static, P: 'static> Pool for Box<dyn DbConnectionPool<T, P> + Send + Sync> {
-    async fn databases(&self) -> Reply<Vec<String>> {
-        Ok(dbconnection::get_schemas(self.connect().await?).await?)
+/// The rows of an answer, as text.
+pub async fn texts<const N: usize>(
+    mut batches: SendableRecordBatchStream,
+) -> Reply<Vec<[String; N]>> {
+    let mut rows = Vec::new();
+    while let Some(batch) = batches.try_next().await? {
+        for row in 0..batch.num_rows() {
+            let cells = batch.columns().iter().map(|column| array_value_to_string(column, row));
+            rows.extend(<[String; N]>::try_from(cells.collect::<Result<Vec<_>, _>>()?));
+        }
     }
-
-    async fn tables(&self, database: &str) -> Reply<Vec<String>> {
-        Ok(dbconnection::get_tables(self.connect().await?, database).await?)
-    }
-
-    async fn query(&self, sql: String) -> Reply<SendableRecordBatchStream> {
-        Ok(dbconnection::query_arrow(self.connect().await?, sql, None).await?)
-    }
-}
-
-fn erased<T: 'static, P: 'static>(
-    pool: impl DbConnectionPool<T, P> + Send + Sync + 'static,
-) -> Box<dyn Pool> {
-    Box::new(Box::new(pool) as Box<dyn DbConnectionPool<T, P> + Send + Sync>)
+    Ok(rows)
 }
 
 pub fn postgres_literal(text: &str) -> String {
@@ -57,7 +52,7 @@ pub struct Server {
     pub engine: Engine,
     name: String,
     patience: Duration,
-    pool: Box<dyn Pool>,
+    driver: Box<dyn Driver>,
 }
 
 impl fmt::Debug for Server {
@@ -93,70 +88,44 @@ async fn within<T>(
 }
 
 impl Server {
-    pub async fn connect(Address { engine, name, parameters, patience }: Address) -> Result<Self> {
-        let parameters = to_secret_map(parameters);
-        let pool = async {
-            match engine {
+    pub async fn connect(address: Address) -> Result<Self> {
+        let driver = async {
+            match address.engine {
                 #[cfg(feature = "mysql")]
-                Engine::MySql => Ok(erased(
-                    datafusion_table_providers_mysql::pool::MySQLConnectionPool::new(parameters)
-                        .await?,
-                )),
+                Engine::MySql => {
+                    Ok(Box::new(super::mysql::MySql::new(&address)) as Box<dyn Driver>)
+                }
                 #[cfg(feature = "postgres")]
-                Engine::Postgres => Ok(erased(
-                    datafusion_table_providers_postgres::pool::PostgresConnectionPool::new(
-                        parameters,
-                    )
-                    .await?,
-                )),
-                #[cfg(not(all(feature = "mysql", feature = "postgres")))]
-                _ => Err(crate::missing_feature(if engine == Engine::MySql {
-                    "mysql"
-                } else {
-                    "postgres"
-                })
-                .into()),
+                Engine::Postgres => {
+                    Ok(Box::new(super::postgres::Postgres::connect(&address).await?)
+                        as Box<dyn Driver>)
+                }
+                #[cfg(not(feature = "mysql"))]
+                Engine::MySql => Err(crate::missing_feature("mysql").into()),
+                #[cfg(not(feature = "postgres"))]
+                Engine::Postgres => Err(crate::missing_feature("postgres").into()),
             }
         };
-        Ok(Self { pool: within(&name, PATIENCE, pool).await?, engine, name, patience })
+        let driver = within(&address.name, PATIENCE, driver).await?;
+        Ok(Self { engine: address.engine, name: address.name, patience: address.patience, driver })
     }
 
     pub async fn databases(&self) -> Result<Vec<String>> {
-        within(&self.name, PATIENCE, self.pool.databases()).await
+        within(&self.name, PATIENCE, self.driver.databases()).await
     }
 
     pub async fn tables(&self, database: &str) -> Result<Vec<String>> {
-        if self.engine == Engine::MySql {
-            return within(&self.name, PATIENCE, self.pool.tables(database)).await;
-        }
-        // The library leaves PostgreSQL's views out.
-        let sql = format!(
-            "SELECT relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-             WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname = {}",
-            postgres_literal(database)
-        );
-        Ok(self.texts(sql).await?.into_iter().map(|[name]| name).collect())
+        within(&self.name, PATIENCE, self.driver.tables(database)).await
     }
 
     /// The rows of a question about the catalog.
     pub async fn texts<const N: usize>(&self, sql: String) -> Result<Vec<[String; N]>> {
-        let rows = async {
-            let (mut batches, mut rows) = (self.pool.query(sql).await?, Vec::new());
-            while let Some(batch) = batches.try_next().await? {
-                for row in 0..batch.num_rows() {
-                    let cells =
-                        batch.columns().iter().map(|column| array_value_to_string(column, row));
-                    rows.extend(<[String; N]>::try_from(cells.collect::<Result<Vec<_>, _>>()?));
-                }
-            }
-            Ok(rows)
-        };
-        within(&self.name, PATIENCE, rows).await
+        within(&self.name, PATIENCE, self.driver.ask(sql).and_then(texts)).await
     }
 
     pub fn query(self: Arc<Self>, sql: String) -> impl Stream<Item = Result<RecordBatch>> {
         let start = async move {
-            let rows = within(&self.name, self.patience, self.pool.query(sql)).await?;
+            let rows = within(&self.name, self.patience, self.driver.scan(sql)).await?;
             Ok(futures::stream::try_unfold((self, rows), |(server, mut rows)| async move {
                 let batch =
                     within(&server.name, server.patience, rows.try_next().err_into()).await?;

@@ -9,10 +9,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use chrono::{DateTime, Datelike};
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, project_schema};
+use datafusion::common::{Result, ScalarValue, project_schema};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{
@@ -169,19 +168,11 @@ impl PartitionStream for Scan {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (schema, strict) =
-            (self.schema.clone(), CastOptions { safe: false, ..Default::default() });
+        let schema = self.schema.clone();
         let conform = move |batch: Result<RecordBatch>| {
             let batch = batch?;
-            let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| {
-                cast_with_options(column, field.data_type(), &strict).map_err(|error| {
-                    exec_datafusion_err!(
-                        "the column {} has a value that is no {}: {error}",
-                        field.name(),
-                        field.data_type()
-                    )
-                })
-            });
+            let columns = (batch.columns().iter().zip(schema.fields()))
+                .map(|(column, field)| columns::cast_exactly(column, field));
             let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             Ok(RecordBatch::try_new_with_options(
                 schema.clone(),
