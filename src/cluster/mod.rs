@@ -19,6 +19,7 @@ use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::start_server;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_datafusion_err};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
@@ -27,6 +28,10 @@ use crate::{BehaviorSession, Dialect};
 /// Ballista waits three minutes for a silent executor, and so would every query.
 const HEARTBEAT_SECONDS: u64 = 3;
 const SILENT_SECONDS: u64 = 20;
+
+/// A query travels with the names of all its files in one message. Ballista's own limit of 16 MB
+/// would end at some 80,000 files.
+const MESSAGE_BYTES: u32 = 1 << 30;
 
 /// Makes the session send its work over lake tables to the `scheduler`, given as `host:port`.
 ///
@@ -51,8 +56,10 @@ pub async fn scheduler(listen: SocketAddr) -> Result<()> {
         executor_timeout_seconds: SILENT_SECONDS,
         no_executors_grace_period_seconds: SILENT_SECONDS,
         expire_dead_executor_interval_seconds: HEARTBEAT_SECONDS,
+        grpc_server_max_decoding_message_size: MESSAGE_BYTES,
+        grpc_server_max_encoding_message_size: MESSAGE_BYTES,
         override_session_builder: Some(Arc::new(state)),
-        override_config_producer: Some(Arc::new(SessionConfig::new_with_ballista)),
+        override_config_producer: Some(Arc::new(session_config)),
         override_logical_codec: Some(Arc::new(codec::LogicalCodec::default())),
         override_physical_codec: Some(Arc::new(codec::PhysicalCodec::default())),
         ..SchedulerConfig::default()
@@ -90,8 +97,17 @@ pub async fn executor(options: ExecutorOptions) -> Result<()> {
         TcpListener::bind(address)
             .map_err(|error| exec_datafusion_err!("cannot listen on {address}: {error}"))?;
     }
-    let local = state(SessionConfig::new_with_ballista())?;
-    let runtime = local.runtime_env().clone();
+    let local = state(session_config())?;
+    let (shared, work_dir) = (local.runtime_env().clone(), options.work_dir.clone());
+    let runtime = move |_: &SessionConfig| match &work_dir {
+        Some(folder) => {
+            let runtime = RuntimeEnvBuilder::from_runtime_env(&shared);
+            RuntimeEnvBuilder { disk_manager: None, ..runtime }
+                .with_temp_file_path(folder)
+                .build_arc()
+        }
+        None => Ok(shared.clone()),
+    };
     let config = ExecutorProcessConfig {
         external_host: (!listen.ip().is_unspecified()).then(|| host.clone()),
         bind_host: host,
@@ -102,14 +118,22 @@ pub async fn executor(options: ExecutorOptions) -> Result<()> {
         work_dir: options.work_dir.map(|folder| folder.display().to_string()),
         memory_pool_size: options.memory_limit.map(|bytes| bytes as u64),
         executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
+        grpc_max_decoding_message_size: MESSAGE_BYTES,
+        grpc_max_encoding_message_size: MESSAGE_BYTES,
         override_function_registry: Some(Arc::new(BallistaFunctionRegistry::from(&local))),
-        override_runtime_producer: Some(Arc::new(move |_| Ok(runtime.clone()))),
-        override_config_producer: Some(Arc::new(SessionConfig::new_with_ballista)),
+        override_runtime_producer: Some(Arc::new(runtime)),
+        override_config_producer: Some(Arc::new(session_config)),
         override_logical_codec: Some(Arc::new(codec::LogicalCodec::default())),
         override_physical_codec: Some(Arc::new(codec::PhysicalCodec::default())),
         ..ExecutorProcessConfig::default()
     };
     start_executor_process(Arc::new(config)).await.map_err(failure)
+}
+
+/// The scheduler takes from this the size of the tasks that it may send.
+fn session_config() -> SessionConfig {
+    SessionConfig::new_with_ballista()
+        .with_ballista_grpc_client_max_message_size(MESSAGE_BYTES as usize)
 }
 
 /// Knows every function of either dialect, and plans only what Ballista can split and serialize.

@@ -131,8 +131,10 @@ impl ExtensionPlanner for ClusterPlanner {
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let Some(Remote(plan)) = node.as_any().downcast_ref() else { return Ok(None) };
         self.reach_scheduler().await?;
-        let (config, plan) =
-            (session.config().ballista_config(), with_listed_files(plan, session).await?);
+        let plan = with_listed_files(plan, session).await?;
+        let config = (session.config().clone())
+            .with_ballista_grpc_client_max_message_size(super::MESSAGE_BYTES as usize)
+            .ballista_config();
         let (codec, session_id) = (Arc::new(LogicalCodec::default()), session.session_id().into());
         Ok(Some(Arc::new(DistributedQueryExec::<LogicalPlanNode>::with_extension(
             format!("http://{}", self.scheduler),

@@ -1,7 +1,8 @@
-//! A scheduler and two executors as separate processes, over MinIO.
+//! A scheduler and its executors as separate processes.
 
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
+use std::{fs, thread};
 
 use tempfile::TempDir;
 
@@ -13,30 +14,55 @@ const TABLES: &str = "
     STORED AS TEXTFILE LOCATION 's3://lake/hive/' TBLPROPERTIES ('auto.create.location' = 'true');
     SET datafusion.execution.target_partitions = 4; SET datafusion.optimizer.repartition_file_min_size = 1; SET TIMEZONE = '+08:00';";
 
+/// A scheduler without keys, and its address.
+fn scheduler() -> (Process, String) {
+    listening(shell().arg("scheduler"))
+}
+
+fn listening(command: &mut Command) -> (Process, String) {
+    let address = format!("127.0.0.1:{}", free_port());
+    let process = Process::start(command.args(["--listen", &address]));
+    wait_until("it listens", || TcpStream::connect(&address).is_ok());
+    (process, address)
+}
+
+struct Executor {
+    _process: Process,
+    work_dir: TempDir,
+}
+
+impl Executor {
+    fn start(mut program: Command, scheduler: &str, flags: &[&str]) -> Self {
+        let work_dir = tempfile::tempdir().unwrap();
+        program.args(["executor", "--scheduler", scheduler, "--work-dir"]).arg(work_dir.path());
+        Self { _process: listening(program.args(flags)).0, work_dir }
+    }
+
+    /// Whether it has files: in DataFusion's folders for spills, or else in those of jobs.
+    fn has_files(&self, are_spills: bool) -> bool {
+        let mut folders = self.work_dir.path().read_dir().unwrap().flatten();
+        folders.any(|folder| {
+            folder.file_name().to_string_lossy().starts_with("datafusion-") == are_spills
+                && folder.path().read_dir().is_ok_and(|mut files| files.next().is_some())
+        })
+    }
+
+    fn has_worked(&self) -> bool {
+        self.has_files(false)
+    }
+}
+
 struct Cluster {
     minio: Minio,
     address: String,
     _scheduler: Process,
-    executors: Vec<(Process, TempDir)>,
+    executors: Vec<Executor>,
 }
 
 impl Cluster {
     fn start() -> Self {
-        let (minio, address) =
-            (Minio::start("lake", "first-secret"), format!("127.0.0.1:{}", free_port()));
-        let listening = |command: &mut Command, address: &str| {
-            let process = Process::start(command.args(["--listen", address]));
-            wait_until("it listens", || TcpStream::connect(address).is_ok());
-            process
-        };
-        // The scheduler has no keys.
-        let _scheduler = listening(shell().arg("scheduler"), &address);
-        let executor = |_| {
-            let (folder, mut command) = (tempfile::tempdir().unwrap(), minio.program());
-            command.args(["executor", "--scheduler", &address, "--work-dir"]).arg(folder.path());
-            (listening(&mut command, &format!("127.0.0.1:{}", free_port())), folder)
-        };
-        let executors = (0..2).map(executor).collect();
+        let (minio, (_scheduler, address)) = (Minio::start("lake", "first-secret"), scheduler());
+        let executors = (0..2).map(|_| Executor::start(minio.program(), &address, &[])).collect();
         let events = "(SELECT user_id, ts, event, amount, variant FROM 'examples/events.csv')";
         let copies = ["parquet", "csv", "json", "arrow"].map(|format| format!("COPY {events} TO 's3://lake/{format}/' STORED AS {format} PARTITIONED BY (variant);"));
         let other_case = "COPY (SELECT 7 AS `USER_ID`, 'view' AS event) TO 's3://lake/parquet/variant=B/z.parquet';";
@@ -144,14 +170,7 @@ fn the_cluster_gives_the_local_answers() {
     cluster.agrees("SELECT n FROM (SELECT user_id, count(*) AS n FROM hive GROUP BY 1) JOIN range(9) ON value = user_id ORDER BY 1", true);
     let roll_up = "COPY (SELECT event, bitmap_union(user_id) AS b FROM hive GROUP BY 1) TO 's3://lake/b.parquet'; SELECT bitmap_union_count(b) AS n FROM 's3://lake/b.parquet'";
     assert_eq!(stdout(cluster.query(roll_up).output().unwrap()), "n\n80\n");
-    assert!(
-        cluster.executors.iter().all(|(_, folder)| folder
-            .path()
-            .read_dir()
-            .unwrap()
-            .next()
-            .is_some())
-    );
+    assert!(cluster.executors.iter().all(Executor::has_worked));
 }
 
 #[test]
@@ -162,25 +181,68 @@ fn a_killed_executor_costs_no_rows() {
     let sql = format!(
         "SELECT sum(n) FROM (SELECT sequence_count('(?1)(?2)', b.ts, a.event = 'view', b.event = 'buy') AS n FROM {pairs} GROUP BY a.user_id)"
     );
-    let query = cluster.query(&sql).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let has_worked =
-        |(_, folder): &(Process, TempDir)| folder.path().read_dir().unwrap().next().is_some();
+    let mut query =
+        cluster.query(&sql).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("an executor has written its first rows", || {
-        cluster.executors.iter().any(has_worked)
+        cluster.executors.iter().any(Executor::has_worked)
     });
-    let first = cluster.executors.iter().position(has_worked).unwrap();
+    let first = cluster.executors.iter().position(Executor::has_worked).unwrap();
     drop(cluster.executors.remove(first));
-    let output = query.wait_with_output().unwrap();
-    if output.status.success() {
-        assert_eq!(stdout(output), stdout(cluster.minio.run(&format!("{TABLES} {sql}"))));
-    } else {
-        assert!(output.stdout.is_empty() && error(output).contains("Job"));
-    }
-    // The scheduler learns of the loss, and the other executor does the work alone.
-    wait_until("the cluster answers again", || {
-        cluster.query(&sql).output().unwrap().status.success()
-    });
+    assert!(query.try_wait().unwrap().is_none(), "the query ended before the kill");
+    // The scheduler learns of the loss, and the other executor does the work again.
+    let answer = stdout(query.wait_with_output().unwrap());
+    assert_eq!(answer, stdout(cluster.minio.run(&format!("{TABLES} {sql}"))));
     cluster.agrees(&sql, true);
+}
+
+fn on_cluster(scheduler: &str, sql: &str) -> Command {
+    let mut shell = shell();
+    shell.args(["-q", "--format", "csv", "--cluster", scheduler, "-c", sql]);
+    shell
+}
+
+#[test]
+fn a_list_of_files_may_be_longer_than_ballistas_usual_message() {
+    let ((_scheduler, address), table) = (scheduler(), tempfile::tempdir().unwrap());
+    let _executor = Executor::start(shell(), &address, &[]);
+    // 20,000 names of 900 bytes are over 16 MB, and one task gets them all.
+    let folder = table.path().join(vec!["d".repeat(225); 4].join("/"));
+    fs::create_dir_all(&folder).unwrap();
+    (0..20_000).for_each(|n| fs::write(folder.join(format!("{n}.csv")), "n\n1\n").unwrap());
+    let sql = format!(
+        "SET datafusion.execution.target_partitions = 1;
+         CREATE EXTERNAL TABLE t (n INT) STORED AS CSV LOCATION '{}/'; SELECT sum(n) AS n FROM t",
+        folder.display()
+    );
+    assert_eq!(stdout(on_cluster(&address, &sql).output().unwrap()), "n\n20000\n");
+}
+
+#[test]
+fn an_executor_spills_into_its_work_dir() {
+    let ((_scheduler, address), table) = (scheduler(), tempfile::tempdir().unwrap());
+    // Each core gets its share of the limit.
+    let limit = format!("{}m", 20 * thread::available_parallelism().unwrap().get());
+    let executor = Executor::start(shell(), &address, &["--memory-limit", &limit]);
+    let file = format!("'{}/t.parquet'", table.path().display());
+    let fill = format!(
+        "COPY (SELECT value AS n, repeat('x', 100) || value AS s FROM range(500000)) TO {file}"
+    );
+    stdout(shell().args(["-c", &fill]).output().unwrap());
+    let sql = format!(
+        "SELECT count(*) AS n FROM (SELECT s, max(n) AS m FROM {file} GROUP BY s) WHERE m >= 0"
+    );
+    let sql = format!(
+        "SET datafusion.execution.target_partitions = 1; SET datafusion.execution.batch_size = 1024; {sql}"
+    );
+    let mut query =
+        on_cluster(&address, &sql).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut has_spilled = false;
+    wait_until("the query has ended", || {
+        has_spilled |= executor.has_files(true);
+        query.try_wait().unwrap().is_some()
+    });
+    assert_eq!(stdout(query.wait_with_output().unwrap()), "n\n500000\n");
+    assert!(has_spilled);
 }
 
 #[test]
