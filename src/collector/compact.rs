@@ -2,11 +2,11 @@
 //! moment, and may run beside writers, queries and itself.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use futures::{StreamExt, TryStreamExt};
+use object_store::Error::NotFound;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
@@ -50,21 +50,27 @@ pub async fn compact(options: CompactOptions) -> Result<()> {
         // The latest flush may have landed in some partitions only.
         let has_latest = files.iter().any(|(span, _)| span.last == begun);
         for (block, parts) in blocks(files, LEVELS, begun + u64::from(has_latest)) {
-            merge(&table, parts, &folder.clone().join(format!("{block}.parquet"))).await?;
+            match merge(&table, parts, &folder.clone().join(format!("{block}.parquet"))).await {
+                // Another compaction has merged and deleted a part since the listing.
+                Err(DataFusionError::ObjectStore(error)) if matches!(*error, NotFound { .. }) => {
+                    continue;
+                }
+                merged => merged?,
+            }
             spent.extend_from_slice(parts);
             written += 1;
         }
     }
     log::info!("wrote {written} merged files; {} files are covered", spent.len());
     if !spent.is_empty() {
-        log::info!("deleting those in {} s", options.grace);
-        tokio::time::sleep(Duration::from_secs(options.grace)).await;
+        log::info!("deleting those in {:?}", options.grace);
+        tokio::time::sleep(options.grace).await;
     }
     let spent = futures::stream::iter(spent).map(|(_, file)| Ok(file.location));
     let mut deletions = table.store.delete_stream(spent.boxed());
     while let Some(deleted) = deletions.next().await {
         match deleted {
-            Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+            Ok(_) | Err(NotFound { .. }) => {}
             Err(error) => return Err(error.into()),
         }
     }

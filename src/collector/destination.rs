@@ -1,11 +1,8 @@
 //! Where a flush lands: the table, perhaps Elasticsearch, and the rejects.
 
-use std::pin::pin;
 use std::time::Duration;
 
-use datafusion::common::{Result, exec_err, plan_datafusion_err, plan_err};
-use futures::FutureExt;
-use futures::future::{Either, Shared, select};
+use datafusion::common::{Result, plan_err};
 use tokio::sync::OnceCell;
 
 use super::DestinationOptions;
@@ -17,8 +14,6 @@ use crate::lake::span::Span;
 /// A flush ends after this time or with this many bytes of entries.
 pub const FLUSH_AFTER: Duration = Duration::from_secs(2);
 pub const FLUSH_BYTES: usize = 8 << 20;
-
-const LAST_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The entries that land together.
 pub struct Flush {
@@ -54,8 +49,7 @@ pub struct Destination {
 
 impl Destination {
     pub fn open(options: &DestinationOptions) -> Result<Self> {
-        let table = options.table.as_ref().ok_or_else(|| plan_datafusion_err!("give --table"))?;
-        let table = Folder::open(table)?;
+        let table = Folder::open(&options.table)?;
         let rejects = match &options.rejects {
             Some(rejects) => Folder::open(rejects)?,
             None if table.location.url.prefix().is_root() => {
@@ -69,7 +63,7 @@ impl Destination {
         if table.contains(&rejects) || rejects.contains(&table) {
             return plan_err!("the rejects must lie outside the table, and the table outside them");
         }
-        let index = options.elasticsearch.as_ref().map(|url| Index::new(url, &options.index));
+        let index = options.index.as_ref().map(Index::new);
         Ok(Self { table, rejects, index: index.transpose()?, prepared: OnceCell::new() })
     }
 
@@ -94,36 +88,23 @@ impl Destination {
         }
     }
 
-    /// May be repeated for a flush, and leaves its rows once.
+    pub fn has_index(&self) -> bool {
+        self.index.is_some()
+    }
+
+    /// Writes to the table and its rejects. May be repeated for a flush, and leaves its rows once.
     pub async fn land(&self, Flush { span, is_recovered, events, rejects }: &Flush) -> Result<()> {
         self.prepare().await?;
         self.table.write(*span, events, *is_recovered).await?;
-        let refused = match &self.index {
-            Some(index) => index.write(*span, events).await?,
-            None => Vec::new(),
-        };
-        self.rejects.write(*span, &[&rejects[..], &refused].concat(), *is_recovered).await
+        self.rejects.write(*span, rejects, *is_recovered).await
     }
-}
 
-/// Repeats the `attempt` until it succeeds. After `stop`, one more may fail, and none may take long.
-pub async fn persist<F: Future<Output = Result<()>>>(
-    stop: &Shared<impl Future<Output = ()>>,
-    mut attempt: impl FnMut() -> F,
-) -> Result<()> {
-    let mut pause = Duration::from_millis(250);
-    loop {
-        let is_last = stop.clone().now_or_never().is_some();
-        let overdue = pin!(stop.clone().then(|()| tokio::time::sleep(LAST_PATIENCE)));
-        let attempted = pin!(attempt());
-        let Either::Left((outcome, _)) = select(attempted, overdue).await else {
-            return exec_err!("no answer within {LAST_PATIENCE:?}");
-        };
-        match outcome {
-            Err(error) if !is_last => log::warn!("{}; trying again", error.message()),
-            outcome => return outcome,
-        }
-        select(pin!(tokio::time::sleep(pause)), stop.clone()).await;
-        pause = (pause * 2).min(Duration::from_secs(4));
+    /// Writes to the index, and keeps what that refuses as rejects. It too may be repeated.
+    pub async fn index(&self, Flush { span, is_recovered, events, .. }: &Flush) -> Result<()> {
+        let Some(index) = &self.index else { return Ok(()) };
+        let refused = index.write(*span, events).await?;
+        // The flush's own rejects have taken its name, and a writer's files must appear in order. So
+        // these count as another writer's.
+        self.rejects.write(Span { writer: !span.writer, ..*span }, &refused, *is_recovered).await
     }
 }

@@ -3,21 +3,46 @@
 use std::time::Duration;
 
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_err};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, Method};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use url::Url;
 
+use super::IndexOptions;
 use super::entry::{Event, Reject};
 use crate::lake::span::Span;
+
+/// The most events in one request.
+const BULK_EVENTS: usize = 2_000;
 
 pub struct Index {
     client: Client,
     server: Url,
     name: String,
-    has_template: OnceCell<()>,
+    prepared: OnceCell<()>,
+}
+
+struct Reply {
+    status: StatusCode,
+    body: bytes::Bytes,
+}
+
+impl Reply {
+    fn error(&self) -> DataFusionError {
+        let body = String::from_utf8_lossy(&self.body);
+        exec_datafusion_err!("Elasticsearch answered {}: {body:.300}", self.status)
+    }
+
+    /// Whether the request was carried out. An error means that it may be later.
+    fn is_granted(&self) -> Result<bool> {
+        match self.status.as_u16() {
+            200..300 => Ok(true),
+            401 | 408 | 429 | 500.. => Err(self.error()),
+            _ => Ok(false),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -26,13 +51,41 @@ struct BulkReply {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Item {
-    Create {
-        status: u16,
-        #[serde(default)]
-        error: Value,
-    },
+struct Item {
+    create: Outcome,
+}
+
+/// What became of one document.
+#[derive(Deserialize)]
+struct Outcome {
+    status: u16,
+    #[serde(default)]
+    error: Value,
+}
+
+impl Outcome {
+    fn reason(&self) -> &str {
+        self.error["reason"].as_str().unwrap_or("no reason given")
+    }
+
+    fn is_over_field_limit(&self) -> bool {
+        self.status == 400 && self.error.to_string().contains("Limit of total fields")
+    }
+
+    /// A 400 is also the answer of a closed index, of an alias without a write index and of a cluster
+    /// that is out of shards. Some of those share their type with faults of the document.
+    fn blames_the_document(&self) -> bool {
+        let is_about_a_field =
+            ["mapper", "mapping", "field"].iter().any(|word| self.reason().contains(word));
+        let is_about_content = match self.error["type"].as_str().unwrap_or_default() {
+            "mapper_parsing_exception"
+            | "document_parsing_exception"
+            | "strict_dynamic_mapping_exception" => true,
+            "illegal_argument_exception" => is_about_a_field,
+            _ => false,
+        };
+        self.status == 400 && is_about_content && !self.is_over_field_limit()
+    }
 }
 
 /// The URL may hold a password.
@@ -44,7 +97,7 @@ fn failed(error: reqwest::Error) -> DataFusionError {
 }
 
 impl Index {
-    pub fn new(server: &str, name: &str) -> Result<Self> {
+    pub fn new(IndexOptions { server, name, api_key }: &IndexOptions) -> Result<Self> {
         let server = Url::parse(&format!("{}/", server.trim_end_matches('/'))).ok();
         let Some(server) = server.filter(|url| matches!(url.scheme(), "http" | "https")) else {
             return plan_err!("the address of Elasticsearch must look like http://host:9200");
@@ -53,8 +106,17 @@ impl Index {
         if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_plain) {
             return plan_err!("an index is named with small letters, digits, '-', '_' and '.'");
         }
-        let client = Client::builder().timeout(Duration::from_secs(60)).build().map_err(failed)?;
-        Ok(Self { client, server, name: name.into(), has_template: OnceCell::new() })
+        let mut headers = HeaderMap::new();
+        if let Some(key) = api_key {
+            let Ok(mut value) = HeaderValue::try_from(format!("ApiKey {}", key.trim())) else {
+                return plan_err!("the API key of Elasticsearch must be in its encoded form");
+            };
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        let client = Client::builder().default_headers(headers).timeout(Duration::from_secs(60));
+        let client = client.build().map_err(failed)?;
+        Ok(Self { client, server, name: name.into(), prepared: OnceCell::new() })
     }
 
     /// Returns the events that the server will never take, such as one whose attribute is an object
@@ -63,41 +125,71 @@ impl Index {
         if events.is_empty() {
             return Ok(Vec::new());
         }
-        self.has_template.get_or_try_init(|| self.put_template()).await?;
-        let mut body = String::new();
-        for (row, event) in events.iter().enumerate() {
-            let id =
-                event.key().map_or_else(|| format!("{span}-{row}"), |key| format!("{key:032x}"));
-            body += &format!("{}\n{}\n", json!({"create": {"_id": id}}), document(event));
-        }
-        let path = format!("{}/_bulk?filter_path=items.*.status,items.*.error", self.name);
-        let reply = serde_json::from_slice(&self.send(Method::POST, &path, body).await?).ok();
-        let Some(BulkReply { items }) =
-            reply.filter(|reply: &BulkReply| reply.items.len() == events.len())
-        else {
-            return exec_err!("Elasticsearch did not answer for each event");
+        self.prepared.get_or_try_init(|| self.prepare()).await?;
+        let action = |row: usize| {
+            let key = events[row].key();
+            let id = key.map_or_else(|| format!("{span}-{row}"), |key| format!("{key:032x}"));
+            json!({"create": {"_id": id}})
         };
+        let whole = |row: usize| format!("{}\n{}\n", action(row), document(&events[row]));
+        let mut outcomes = self.create(&Vec::from_iter(0..events.len()), whole).await?;
+
+        // Clients choose the names of attributes, and so can use up the fields that an index may have.
+        let crowded =
+            Vec::from_iter((0..events.len()).filter(|&row| outcomes[row].is_over_field_limit()));
+        let plain =
+            |row: usize| format!("{}\n{}\n", action(row), with_unindexed_attrs(&events[row]));
+        for (&row, outcome) in crowded.iter().zip(self.create(&crowded, plain).await?) {
+            outcomes[row] = outcome;
+        }
+
         let mut refused = Vec::new();
-        for (Item::Create { status, error }, event) in items.into_iter().zip(events) {
-            let reason = || {
-                format!("Elasticsearch: {}", error["reason"].as_str().unwrap_or("no reason given"))
-            };
-            match status {
+        for (outcome, event) in outcomes.iter().zip(events) {
+            match outcome.status {
                 // A conflict means that an earlier attempt wrote it.
                 200..300 | 409 => {}
-                400 if error["type"] != "index_closed_exception" => refused.push(Reject {
-                    reason: reason(),
+                _ if outcome.blames_the_document() => refused.push(Reject {
+                    reason: format!("Elasticsearch: {}", outcome.reason()),
                     body: document(event).to_string(),
                     receipt: event.receipt.clone(),
                 }),
-                _ => return exec_err!("{}", reason()),
+                _ => return exec_err!("Elasticsearch: {}", outcome.reason()),
             }
         }
         Ok(refused)
     }
 
-    /// Clients choose the attributes, so each is a keyword: `7` today and `"seven"` tomorrow both fit.
-    async fn put_template(&self) -> Result<()> {
+    /// Sends the `lines` of each row, in requests as small as the server wants them.
+    async fn create(
+        &self,
+        rows: &[usize],
+        lines: impl Fn(usize) -> String,
+    ) -> Result<Vec<Outcome>> {
+        let path = format!("{}/_bulk?filter_path=items.*.status,items.*.error", self.name);
+        let (mut outcomes, mut at_once) = (Vec::new(), BULK_EVENTS);
+        while let Some(bulk) = rows[outcomes.len()..].chunks(at_once).next() {
+            let body = bulk.iter().map(|&row| lines(row)).collect();
+            let reply = self.send(Method::POST, &path, body).await?;
+            if reply.status == StatusCode::PAYLOAD_TOO_LARGE && bulk.len() > 1 {
+                at_once = bulk.len() / 2;
+                continue;
+            }
+            if !reply.status.is_success() {
+                return Err(reply.error());
+            }
+            match serde_json::from_slice(&reply.body) {
+                Ok(BulkReply { items }) if items.len() == bulk.len() => {
+                    outcomes.extend(items.into_iter().map(|item| item.create));
+                }
+                _ => return exec_err!("Elasticsearch did not answer for each event"),
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Gives the index its mappings, by a template or else directly, as far as this user may.
+    async fn prepare(&self) -> Result<()> {
+        // Clients choose the attributes, so each is a keyword: `7` today and `"seven"` tomorrow both fit.
         let keyword = json!({"type": "keyword", "ignore_above": 1024});
         let templates = ["string", "long", "double", "boolean"]
             .map(|kind| json!({kind: {"match_mapping_type": kind, "mapping": keyword}}));
@@ -110,12 +202,20 @@ impl Index {
                 "ip": {"type": "ip"}, "extra": {"type": "object", "enabled": false},
             },
         });
-        let template = json!({"index_patterns": [self.name], "template": {"mappings": mappings}});
+        let index = json!({"mappings": mappings});
+        let template = json!({"index_patterns": [self.name], "template": index});
         let path = format!("_index_template/{}", self.name);
-        self.send(Method::PUT, &path, template.to_string()).await.map(drop)
+        let reply = self.send(Method::PUT, &path, template.to_string()).await?;
+        if !reply.is_granted()?
+            && !self.send(Method::PUT, &self.name, index.to_string()).await?.is_granted()?
+        {
+            let cause = reply.error();
+            log::warn!("{} keeps the mappings that it has: {}", self.name, cause.message());
+        }
+        Ok(())
     }
 
-    async fn send(&self, method: Method, path: &str, body: String) -> Result<bytes::Bytes> {
+    async fn send(&self, method: Method, path: &str, body: String) -> Result<Reply> {
         let request = self.client.request(method, format!("{}{path}", self.server));
         let reply = request
             .header(CONTENT_TYPE, "application/json")
@@ -123,15 +223,17 @@ impl Index {
             .send()
             .await
             .map_err(failed)?;
-        let (status, body) = (reply.status(), reply.bytes().await.map_err(failed)?);
-        match status.is_success() {
-            true => Ok(body),
-            false => exec_err!(
-                "Elasticsearch answered {status}: {:.300}",
-                String::from_utf8_lossy(&body)
-            ),
-        }
+        Ok(Reply { status: reply.status(), body: reply.bytes().await.map_err(failed)? })
     }
+}
+
+/// The index stores `extra`, but makes no fields of it.
+fn with_unindexed_attrs(event: &Event) -> Value {
+    let mut document = document(event);
+    if document["extra"].is_null() || document["extra"].is_object() {
+        document["extra"]["attrs"] = document["attrs"].take();
+    }
+    document
 }
 
 /// The table's columns, side by side.

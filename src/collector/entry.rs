@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 
 /// The limit for an event's JSON, and for what is kept of a reject.
 pub const EVENT_BYTES: usize = 32 << 10;
+/// In milliseconds.
+pub const DAY: i64 = 86_400_000;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -72,6 +74,12 @@ impl Entry {
         }
     }
 
+    /// The partition of an event that is from before yesterday when it arrives.
+    pub fn past_day(&self) -> Option<i64> {
+        let Self::Event(event) = self else { return None };
+        Some(event.day()).filter(|day| day + 1 < event.receipt.received_at.div_euclid(DAY))
+    }
+
     /// Without a line break.
     pub fn to_json(&self) -> Vec<u8> {
         let mut json = Vec::with_capacity(512);
@@ -92,14 +100,14 @@ impl Event {
 
 /// A row of a collected table.
 pub trait Row: Sized {
-    /// The time whose date names its partition.
-    fn time(&self) -> i64;
+    /// The day since 1970 that names its partition.
+    fn day(&self) -> i64;
     fn batch(rows: &[&Self]) -> Result<RecordBatch>;
 }
 
 impl Row for Event {
-    fn time(&self) -> i64 {
-        self.event_time
+    fn day(&self) -> i64 {
+        self.event_time.div_euclid(DAY)
     }
 
     fn batch(rows: &[&Self]) -> Result<RecordBatch> {
@@ -121,8 +129,8 @@ impl Row for Event {
 }
 
 impl Row for Reject {
-    fn time(&self) -> i64 {
-        self.receipt.received_at
+    fn day(&self) -> i64 {
+        self.receipt.received_at.div_euclid(DAY)
     }
 
     fn batch(rows: &[&Self]) -> Result<RecordBatch> {

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use chrono::DateTime;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
@@ -17,14 +18,13 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::entry::Row;
+use super::entry::{DAY, Row};
 use crate::lake::span::Span;
 use crate::lake::store::{self, Location};
 
 /// Requests to a store at one time.
 pub const AT_ONCE: usize = 8;
 const COLUMNS: &str = "columns-v1";
-const DAY: i64 = 86_400_000;
 
 pub struct Folder {
     pub location: Location,
@@ -48,7 +48,7 @@ impl Folder {
 
     /// A file without rows gives the table its columns before the first event.
     pub async fn declare<R: Row>(&self) -> Result<()> {
-        self.put(&self.path(0, COLUMNS), encode::<R>(&[])?).await
+        self.put(&self.path(0, COLUMNS), encode(R::batch(&[])?).await?).await
     }
 
     pub async fn is_declared(&self) -> Result<bool> {
@@ -58,18 +58,18 @@ impl Folder {
         }
     }
 
-    /// One file for each day. To write the same `span` again replaces them. Rows that `may_be_stale`, as
-    /// those of a restored spool are, replace only a file with fewer.
+    /// One file for each day, the latest first. To write the same `span` again replaces them. Rows that
+    /// `may_be_stale`, as those of a restored spool are, replace only a file with fewer.
     pub async fn write<R: Row>(&self, span: Span, rows: &[R], may_be_stale: bool) -> Result<()> {
         let mut days = BTreeMap::<_, Vec<_>>::new();
-        rows.iter().for_each(|row| days.entry(row.time().div_euclid(DAY)).or_default().push(row));
-        let puts: Vec<_> = (days.into_iter())
+        rows.iter().for_each(|row| days.entry(row.day()).or_default().push(row));
+        let puts: Vec<_> = (days.into_iter().rev())
             .map(|(day, rows)| async move {
                 let path = self.path(day, &span.to_string());
                 if may_be_stale && self.rows_in(&path).await? >= rows.len() {
                     return Ok(());
                 }
-                self.put(&path, encode(&rows)?).await
+                self.put(&path, encode(R::batch(&rows)?).await?).await
             })
             .collect();
         futures::stream::iter(puts).buffer_unordered(AT_ONCE).try_collect().await
@@ -118,11 +118,13 @@ pub fn parquet_writer(schema: SchemaRef) -> Result<ArrowWriter<Vec<u8>>> {
     Ok(ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()))?)
 }
 
-fn encode<R: Row>(rows: &[&R]) -> Result<Vec<u8>> {
-    let batch = R::batch(rows)?;
-    let mut writer = parquet_writer(batch.schema())?;
-    writer.write(&batch)?;
-    Ok(writer.into_inner()?)
+async fn encode(batch: RecordBatch) -> Result<Vec<u8>> {
+    off_thread(move || {
+        let mut writer = parquet_writer(batch.schema())?;
+        writer.write(&batch)?;
+        Ok(writer.into_inner()?)
+    })
+    .await
 }
 
 /// Works on a file, off the threads that serve requests.
@@ -130,8 +132,15 @@ pub async fn blocking<T: Send + 'static>(
     file: std::path::PathBuf,
     work: impl FnOnce(&std::path::Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let work =
-        move || work(&file).map_err(|error| exec_datafusion_err!("{}: {error}", file.display()));
+    off_thread(move || {
+        work(&file).map_err(|error| exec_datafusion_err!("{}: {error}", file.display()))
+    })
+    .await
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     SpawnedTask::spawn_blocking(work)
         .join_unwind()
         .await

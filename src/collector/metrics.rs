@@ -11,6 +11,10 @@ pub struct Metrics {
     pub landed: AtomicUsize,
     pub landing_failures: AtomicUsize,
     pub spool_bytes: AtomicUsize,
+    pub indexed: AtomicUsize,
+    pub index_errors: AtomicUsize,
+    pub index_backlog_bytes: AtomicUsize,
+    pub index_skipped_bytes: AtomicUsize,
 }
 
 impl Metrics {
@@ -23,6 +27,14 @@ impl Metrics {
             ("landed_events_total", "Events written to the table", &self.landed),
             ("landing_failures_total", "Failed attempts to land events", &self.landing_failures),
             ("spool_bytes", "Bytes that wait to land", &self.spool_bytes),
+            ("indexed_events_total", "Events that the index took or refused", &self.indexed),
+            ("index_errors_total", "Failed attempts to index events", &self.index_errors),
+            ("index_backlog_bytes", "Bytes that wait for the index", &self.index_backlog_bytes),
+            (
+                "index_skipped_bytes_total",
+                "Bytes dropped from that backlog",
+                &self.index_skipped_bytes,
+            ),
         ];
         let lines = all.map(|(name, help, value)| {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };

@@ -84,14 +84,18 @@ async fn read(file: &str) -> Result<Vec<RecordBatch>> {
     context.read_table(open_with_columns(&context.state(), file, columns).await?)?.collect().await
 }
 
+/// Whether the file is neither UTF-8 nor marked as UTF-16.
+fn has_legacy_encoding(file: &Path) -> bool {
+    std::fs::read(file).is_ok_and(|bytes| encoding_rs::UTF_8.decode(&bytes).2)
+}
+
 async fn load(file: &Path) -> Result<Map> {
     let (mut map, name) = (Map::new(), file.display().to_string());
-    // The reader's advice is for tables.
-    let batches =
-        read(&name).await.map_err(|error| match error.message().contains("format.encoding") {
-            true => plan_datafusion_err!("{name} must be saved as UTF-8"),
-            false => error,
-        })?;
+    // The reader's advice on encodings is for tables.
+    let batches = read(&name).await.map_err(|error| match has_legacy_encoding(file) {
+        true => plan_datafusion_err!("{name} must be saved as UTF-8"),
+        false => error,
+    })?;
     for (batch, row) in
         batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)))
     {

@@ -1,135 +1,196 @@
-//! The settings of the collector's programs. They are also the shell's flags.
+//! The settings of the collector's programs.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, Parser, ValueEnum};
 use ipnet::IpNet;
-use url::Url;
 
-/// For [`collect`](super::collect). `CollectOptions::parse_from` fills in the defaults.
-#[derive(Clone, Parser)]
+/// For [`collect`](super::collect).
+#[derive(Clone)]
 pub struct CollectOptions {
-    /// Where to serve HTTP
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
+    /// Where to serve HTTP.
     pub listen: SocketAddr,
-    /// A local folder that keeps events until they have landed
-    #[arg(long, value_name = "DIR", required_unless_present = "kafka", requires = "table")]
-    #[arg(conflicts_with = "kafka")]
-    pub spool: Option<PathBuf>,
-    /// Answer 503 while the spool holds this much
-    #[arg(long, value_name = "SIZE", default_value = "10g", value_parser = crate::parse_size)]
-    pub spool_limit: usize,
-    /// A CSV file with the columns page, element, event_id and event_name; reloaded on change
-    #[arg(long, value_name = "FILE")]
+    /// What holds an event from its acknowledgement until it has landed.
+    pub buffer: BufferOptions,
+    /// A CSV file with the columns `page`, `element`, `event_id` and `event_name`. It is reloaded when
+    /// it changes.
     pub names: Option<PathBuf>,
-    /// Where events land. With Kafka that is the workers' setting
-    #[command(flatten)]
-    pub destination: DestinationOptions,
-    /// Who may send, and what is kept of them
-    #[command(flatten)]
+    /// Who may send, and what is kept of their address.
     pub access: AccessOptions,
-    /// Kafka, in the spool's place
-    #[command(flatten)]
-    pub kafka: KafkaOptions,
 }
 
-/// For `work`.
-#[cfg(feature = "kafka")]
-#[derive(Clone, Parser)]
-pub struct WorkerOptions {
-    /// Where events come from
-    #[command(flatten)]
-    pub kafka: KafkaOptions,
-    /// The consumer group that workers share
-    #[arg(long, value_name = "NAME", default_value = "behavior-workers")]
-    pub group: String,
-    /// A CSV file with the columns page, element, event_id and event_name; reloaded on change
-    #[arg(long, value_name = "FILE")]
-    pub names: Option<PathBuf>,
-    /// Where events land
-    #[command(flatten)]
+impl CollectOptions {
+    /// Port 8080 on loopback.
+    pub const DEFAULT_LISTEN: SocketAddr =
+        SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8080));
+
+    /// Listens on loopback, and takes events from anyone there.
+    pub fn new(buffer: BufferOptions) -> Self {
+        Self { listen: Self::DEFAULT_LISTEN, buffer, names: None, access: AccessOptions::default() }
+    }
+}
+
+/// What holds an event from its acknowledgement until it has landed.
+#[derive(Clone)]
+pub enum BufferOptions {
+    /// A local folder, from which the collector lands the events itself.
+    Spool(SpoolOptions),
+    /// A topic, from which workers land them. It needs the feature `kafka`.
+    Kafka(KafkaOptions),
+}
+
+/// A local spool, and where its events go.
+#[derive(Clone)]
+pub struct SpoolOptions {
+    /// Only one collector at a time can use a folder.
+    pub folder: PathBuf,
+    /// Requests get 503 while this many bytes wait for the table.
+    pub limit: usize,
+    /// The most bytes that wait for the search index. Past that, the index misses the oldest events.
+    pub index_backlog: usize,
+    /// Where events land.
     pub destination: DestinationOptions,
+}
+
+impl SpoolOptions {
+    /// 10 GB, for `limit` and for `index_backlog`.
+    pub const DEFAULT_LIMIT: usize = 10 << 30;
+
+    /// A spool with the default limits.
+    pub fn new(folder: impl Into<PathBuf>, destination: DestinationOptions) -> Self {
+        let limit = Self::DEFAULT_LIMIT;
+        Self { folder: folder.into(), limit, index_backlog: limit, destination }
+    }
+}
+
+/// For [`run_worker`](super::run_worker).
+#[cfg(feature = "kafka")]
+#[derive(Clone)]
+pub struct WorkerOptions {
+    /// Where events come from.
+    pub kafka: KafkaOptions,
+    /// The consumer group that workers share. The search index is fed by a second group, whose name
+    /// has `-index` appended.
+    pub group: String,
+    /// As [`CollectOptions::names`].
+    pub names: Option<PathBuf>,
+    /// Where events land.
+    pub destination: DestinationOptions,
+}
+
+#[cfg(feature = "kafka")]
+impl WorkerOptions {
+    /// The `group` of a new value.
+    pub const DEFAULT_GROUP: &str = "behavior-workers";
+
+    /// A worker in the default group.
+    pub fn new(kafka: KafkaOptions, destination: DestinationOptions) -> Self {
+        Self { kafka, group: Self::DEFAULT_GROUP.into(), names: None, destination }
+    }
 }
 
 /// For [`compact`](super::compact()).
-#[derive(Clone, Debug, Parser)]
+#[derive(Clone, Debug)]
 pub struct CompactOptions {
-    /// A collected table, or its rejects
-    #[arg(long, value_name = "DIR_OR_URL")]
+    /// The folder or URL of a collected table, or of its rejects.
     pub table: String,
-    /// How long the small files stay after a merge, for the queries that are reading them
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
-    pub grace: u64,
+    /// How long the small files stay after a merge, for the queries that are reading them.
+    pub grace: Duration,
+}
+
+impl CompactOptions {
+    /// One minute.
+    pub const DEFAULT_GRACE: Duration = Duration::from_secs(60);
+
+    /// Compacts the `table` with the default grace.
+    pub fn new(table: impl Into<String>) -> Self {
+        Self { table: table.into(), grace: Self::DEFAULT_GRACE }
+    }
 }
 
 /// Where events land. A store's credentials come from the environment.
-#[derive(Clone, Args)]
+#[derive(Clone)]
 pub struct DestinationOptions {
-    /// The folder for the Parquet files
-    #[arg(long, value_name = "DIR_OR_URL")]
-    pub table: Option<String>,
-    /// The folder for rejected events [default: the table's, with _rejects appended]
-    #[arg(long, value_name = "DIR_OR_URL")]
+    /// The folder or URL for the Parquet files.
+    pub table: String,
+    /// The folder or URL for rejected events; by default the table's, with `_rejects` appended.
     pub rejects: Option<String>,
-    /// Also write to Elasticsearch or OpenSearch; the URL may hold a user and a password
-    #[arg(long, value_name = "URL", env = "BEHAVIOR_ELASTICSEARCH", hide_env_values = true)]
-    pub elasticsearch: Option<String>,
-    /// The index there
-    #[arg(long, value_name = "NAME", default_value = "behavior-events")]
-    pub index: String,
+    /// A search index that gets a copy of the events.
+    pub index: Option<IndexOptions>,
 }
 
-/// Who may send events, and what is kept of their address.
-#[derive(Clone, Args)]
+impl DestinationOptions {
+    /// A table, with its rejects beside it and no index.
+    pub fn new(table: impl Into<String>) -> Self {
+        Self { table: table.into(), rejects: None, index: None }
+    }
+}
+
+/// An index in Elasticsearch or OpenSearch.
+#[derive(Clone)]
+pub struct IndexOptions {
+    /// The server's URL, which may hold a user and a password.
+    pub server: String,
+    /// The name of the index, or of an alias.
+    pub name: String,
+    /// An API key in its encoded form, instead of a user and a password.
+    pub api_key: Option<String>,
+}
+
+impl IndexOptions {
+    /// The `name` of a new value.
+    pub const DEFAULT_NAME: &str = "behavior-events";
+
+    /// The default index on this `server`.
+    pub fn new(server: impl Into<String>) -> Self {
+        Self { server: server.into(), name: Self::DEFAULT_NAME.into(), api_key: None }
+    }
+}
+
+/// Who may send events, and what is kept of their address. By default anyone may send.
+#[derive(Clone, Default)]
 pub struct AccessOptions {
-    /// Refuse pages of other origins than this, such as https://example.com; may be repeated
-    #[arg(long, value_name = "ORIGIN", value_parser = origin)]
-    #[allow(rustdoc::bare_urls, reason = "this is also the flag's help")]
-    pub allow_origin: Vec<String>,
-    /// Refuse events without this key, as ?key= or in the header X-Write-Key
-    #[arg(long, value_name = "KEY", env = "BEHAVIOR_WRITE_KEY", hide_env_values = true)]
+    /// If there are any, pages of other origins are refused. Each is written as a browser sends it:
+    /// `https://example.com`, in small letters and without a slash at the end.
+    pub allowed_origins: Vec<String>,
+    /// A key that each request must have, as `?key=` or in the header `X-Write-Key`.
     pub write_key: Option<String>,
-    /// Believe X-Forwarded-For from this address or network; may be repeated
-    #[arg(long, value_name = "CIDR", value_parser = network)]
-    pub trusted_proxy: Vec<IpNet>,
-    /// What to keep of a client's address
-    #[arg(long, value_enum, default_value_t = KeepIp::Truncated)]
+    /// The networks whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<IpNet>,
+    /// What to keep of a client's address.
     pub ip: KeepIp,
 }
 
 /// What to keep of a client's address.
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default)]
 pub enum KeepIp {
-    /// The first 24 bits of IPv4, or 48 of IPv6
+    /// The first 24 bits of IPv4, or 48 of IPv6.
+    #[default]
     Truncated,
-    /// All of it
+    /// All of it.
     Full,
-    /// Nothing
+    /// Nothing.
     None,
 }
 
 /// A topic in Kafka.
-#[derive(Clone, Args)]
+#[derive(Clone)]
 pub struct KafkaOptions {
-    /// The brokers, as HOST:PORT,HOST:PORT
-    #[arg(long, value_name = "BROKERS")]
-    pub kafka: Option<String>,
-    /// The topic, which must exist or be created by the brokers
-    #[arg(long, value_name = "NAME", default_value = "behavior-events")]
+    /// As `HOST:PORT,HOST:PORT`.
+    pub brokers: String,
+    /// It must exist, or be created by the brokers.
     pub topic: String,
-    /// A setting of librdkafka; may be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub kafka_option: Vec<String>,
+    /// Settings of librdkafka, by key and value. Of two for one setting, the later counts.
+    pub settings: Vec<(String, String)>,
 }
 
-fn origin(text: &str) -> Result<String, &'static str> {
-    let origin = Url::parse(text).ok().map(|url| url.origin()).filter(url::Origin::is_tuple);
-    Ok(origin
-        .ok_or("expected a scheme and a host, as in https://example.com")?
-        .ascii_serialization())
-}
+impl KafkaOptions {
+    /// The `topic` of a new value.
+    pub const DEFAULT_TOPIC: &str = "behavior-events";
 
-fn network(text: &str) -> Result<IpNet, ipnet::AddrParseError> {
-    text.parse::<std::net::IpAddr>().map(IpNet::from).or_else(|_| text.parse())
+    /// The default topic on these `brokers`.
+    pub fn new(brokers: impl Into<String>) -> Self {
+        Self { brokers: brokers.into(), topic: Self::DEFAULT_TOPIC.into(), settings: Vec::new() }
+    }
 }

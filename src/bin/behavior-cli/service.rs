@@ -1,21 +1,26 @@
 //! The subcommands, which run a server or a job instead of SQL.
 
+#[cfg(feature = "collector")]
+mod flags;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 #[cfg(not(feature = "kafka"))]
-use Unread as WorkerOptions;
+use Unread as WorkerFlags;
 use clap::Subcommand;
 use datafusion::common::Result;
 #[cfg(feature = "ballista")]
 use datafusion_behavior::cluster;
-#[cfg(feature = "kafka")]
-use datafusion_behavior::collector::WorkerOptions;
 #[cfg(feature = "collector")]
-use datafusion_behavior::collector::{self, CollectOptions, CompactOptions};
+use datafusion_behavior::collector;
 use datafusion_behavior::parse_size;
+#[cfg(feature = "kafka")]
+use flags::WorkerFlags;
+#[cfg(feature = "collector")]
+use flags::{CollectFlags, CompactFlags};
 #[cfg(not(feature = "collector"))]
-use {Unread as CollectOptions, Unread as CompactOptions};
+use {Unread as CollectFlags, Unread as CompactFlags};
 
 use crate::output::escape_controls;
 use crate::report;
@@ -24,11 +29,11 @@ use crate::shell::{Stop, runtime};
 #[derive(Clone, Subcommand)]
 pub enum Service {
     /// Take events over HTTP and land them in a table (feature collector)
-    Collect(Box<CollectOptions>),
+    Collect(Box<CollectFlags>),
     /// Merge a collected table's small files (feature collector)
-    Compact(CompactOptions),
+    Compact(CompactFlags),
     /// Land events from Kafka in a table (feature kafka)
-    Worker(Box<WorkerOptions>),
+    Worker(Box<WorkerFlags>),
     /// Run a Ballista scheduler, which has no authentication (feature ballista)
     Scheduler {
         #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:50050")]
@@ -41,7 +46,7 @@ pub enum Service {
         /// The next port is used too
         #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:50051")]
         listen: SocketAddr,
-        /// A folder for shuffled data [default: a temporary one]
+        /// A folder for shuffled and spilled data [default: a temporary one]
         #[arg(long, value_name = "DIR")]
         work_dir: Option<PathBuf>,
         /// Memory for all tasks, such as 8g [default: most of the machine's]
@@ -67,15 +72,19 @@ pub fn run(service: Service) -> Result<(), Stop> {
 async fn serve(service: Service) -> Result<()> {
     match service {
         #[cfg(feature = "collector")]
-        Service::Collect(options) => collector::collect(*options, termination()?).await,
+        Service::Collect(flags) => {
+            // Each connection is a file, and many systems start a process with room for only 1,024.
+            let _ = rlimit::increase_nofile_limit(u64::MAX);
+            collector::collect(flags.options()?, termination()?).await
+        }
         #[cfg(feature = "collector")]
-        Service::Compact(options) => collector::compact(options).await,
+        Service::Compact(flags) => collector::compact(flags.options()).await,
         #[cfg(not(feature = "collector"))]
         Service::Collect(_) | Service::Compact(_) => {
             Err(datafusion_behavior::missing_feature("collector"))
         }
         #[cfg(feature = "kafka")]
-        Service::Worker(options) => collector::work(*options, termination()?).await,
+        Service::Worker(flags) => collector::run_worker(flags.options()?, termination()?).await,
         #[cfg(not(feature = "kafka"))]
         Service::Worker(_) => Err(datafusion_behavior::missing_feature("kafka")),
         #[cfg(feature = "ballista")]

@@ -12,11 +12,11 @@ use crate::collector::{AccessOptions, KeepIp};
 
 impl AccessOptions {
     pub(super) fn allows_origin(&self, origin: &[u8]) -> bool {
-        self.allow_origin.is_empty()
-            || self.allow_origin.iter().any(|allowed| allowed.as_bytes() == origin)
+        self.allowed_origins.is_empty()
+            || self.allowed_origins.iter().any(|allowed| allowed.as_bytes() == origin)
     }
 
-    /// A beacon has no preflight, so CORS alone would keep no page out.
+    /// A POST of plain text has no preflight, so CORS alone would keep no page out.
     pub(super) fn admit(&self, request: &Parts) -> Result<(), Refusal> {
         if request.headers.get(ORIGIN).is_some_and(|origin| !self.allows_origin(origin.as_bytes()))
         {
@@ -40,7 +40,7 @@ impl AccessOptions {
         let hops = lists.flat_map(|list| list.to_str().unwrap_or_default().rsplit(','));
         let mut ip = peer.to_canonical();
         for hop in hops.map(str::trim) {
-            if !self.trusted_proxy.iter().any(|proxy| proxy.contains(&ip)) {
+            if !self.trusted_proxies.iter().any(|proxy| proxy.contains(&ip)) {
                 break;
             }
             let hop = hop

@@ -4,7 +4,6 @@ mod access;
 mod event;
 mod server;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -29,6 +28,8 @@ use super::entry::{Entry, Receipt};
 use super::metrics::Metrics;
 use super::names::Names;
 use super::spool::Spool;
+use server::Client;
+pub use server::listen;
 
 const REQUEST_BYTES: usize = 500 << 10;
 /// For the bodies and entries of all requests under way.
@@ -139,6 +140,9 @@ impl Intake {
         let (body, _for_body) =
             tokio::time::timeout(server::PATIENCE, self.read(body)).await.map_err(too_slow)??;
 
+        let client = request.extensions.get::<Arc<Client>>();
+        client.inspect(|client| client.hold_until_reply());
+
         let mut entries = event::entries(&body, &self.receipt(types, &request));
         for entry in &mut entries {
             if let Entry::Event(event) = entry {
@@ -194,7 +198,7 @@ impl Intake {
     }
 
     fn receipt(&self, (client_type, event_type): (String, String), request: &Parts) -> Receipt {
-        let peer = request.extensions.get::<SocketAddr>();
+        let peer = request.extensions.get::<Arc<Client>>().map(|client| client.address);
         let user_agent = request.headers.get(USER_AGENT).map(|agent| agent.as_bytes());
         Receipt {
             received_at: chrono::Utc::now().timestamp_millis(),
@@ -237,10 +241,10 @@ async fn receive(
 
 /// A balancer sends nothing to a collector that says 503, so only a state that heals by itself counts.
 async fn health(State(intake): State<Arc<Intake>>) -> Result<&'static str, Refusal> {
-    match &intake.buffer {
-        Buffer::Spool(spool) if spool.is_full() => {
-            Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the spool is full".into()))
-        }
-        _ => Ok("ok\n"),
-    }
+    let state = match &intake.buffer {
+        Buffer::Spool(spool) => spool.check(),
+        #[cfg(feature = "kafka")]
+        Buffer::Kafka(topic) => topic.check(),
+    };
+    state.map(|()| "ok\n").map_err(|error| Refusal(StatusCode::SERVICE_UNAVAILABLE, error))
 }

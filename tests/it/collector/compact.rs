@@ -70,8 +70,10 @@ fn compactions_may_run_beside_each_other_and_a_writer() {
             running.extend((flush % 3 == 0).then(|| compact(&folder, "0")));
         }
     }
-    // One may fail because another deleted its input.
-    running.iter_mut().for_each(|process| _ = process.0.wait());
+    for process in &mut running {
+        assert!(process.0.wait().unwrap().success());
+    }
+    assert!(files(&folder, 1).len() < 32);
     assert_eq!(query(&folder, COUNTS), "64,64");
     assert!(compact(&folder, "0").0.wait().unwrap().success());
     assert_eq!((files(&folder, 1), query(&folder, COUNTS)), (vec!["00-1f".into()], "64,64".into()));

@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use super::*;
 use crate::servers::Minio;
-use crate::support::{ROOT, limited_shell};
+use crate::support::limited_shell;
 
 #[test]
 fn a_kill_under_load_loses_and_repeats_nothing() {
@@ -109,11 +109,7 @@ fn a_silent_store_does_not_keep_it_from_stopping() {
 #[test]
 fn version_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
-    let copy = Command::new("cp")
-        .args(["-R", &format!("{ROOT}/tests/fixtures/collected-v1/.")])
-        .arg(folder.path())
-        .status();
-    assert!(copy.unwrap().success());
+    restore("collected-v1", &folder);
     // The table has the views 0 to 3, in a merged file and in the two that it covers. The spool has
     // their ids, a click and a reject.
     let collector = Collector::local(&folder, &[]);
@@ -151,9 +147,7 @@ fn the_spool_grows_while_the_store_is_down_and_then_drains() {
     };
     assert!(sent > 200 && refusal.0 == 503 && refusal.1.contains("retry-after: 5"), "{refusal:?}");
     assert_eq!(collector.ask("GET /health", "").0, 503);
-    wait_until("a landing has failed", || {
-        !collector.ask("GET /metrics", "").1.contains("failures_total 0")
-    });
+    wait_until("a landing has failed", || collector.metric("landing_failures_total") > 0);
 
     minio.restart();
     wait_until("the spool has room", || collector.ask("GET /health", "").0 == 200);

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 
 use super::*;
 use crate::servers::error;
+use crate::support::limited_shell;
 
 #[test]
 fn events_land_with_what_the_server_adds() {
@@ -148,8 +149,11 @@ fn slow_clients_are_cut_off() {
     let folder = tempfile::tempdir().unwrap();
     let collector = Collector::local(&folder, &[]);
     let starts = ["POST /v1/web/view HTTP/1.1\r\nContent-Length: 9\r\n\r\n[", "POST /v1/we", ""];
+    let (mut kept, health) =
+        (connect(&collector), "GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    kept.write_all(health.as_bytes()).unwrap();
     let clients = starts.map(|start| {
-        let mut client = TcpStream::connect(("127.0.0.1", collector.port)).unwrap();
+        let mut client = connect(&collector);
         client.write_all(start.as_bytes()).unwrap();
         client.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
         client
@@ -160,18 +164,76 @@ fn slow_clients_are_cut_off() {
         reply
     });
     assert!(replies[0].starts_with("HTTP/1.1 408"), "{replies:?}");
+
+    // A balancer's connection has been idle for as long, and still serves.
+    let mut replies = String::new();
+    kept.write_all(health.replace("1.1", "1.0").as_bytes()).unwrap();
+    kept.read_to_string(&mut replies).unwrap();
+    assert_eq!(replies.matches("200 OK").count(), 2);
+}
+
+fn connect(collector: &Collector) -> TcpStream {
+    TcpStream::connect(("127.0.0.1", collector.port)).unwrap()
+}
+
+#[test]
+fn idle_connections_make_room_for_others() {
+    let (folder, mut limited) = (tempfile::tempdir().unwrap(), limited_shell("ulimit -n 128"));
+    let collector =
+        Collector::start(limited.current_dir(&folder), &["--table", "events", "--spool", "spool"]);
+    // Some have asked once, some stop within a request, and some say nothing.
+    let starts = [
+        "GET /health HTTP/1.1\r\n\r\n",
+        "POST /v1/web/view HTTP/1.1\r\nContent-Length: 9\r\n\r\n[",
+        "",
+    ];
+    let idle = Vec::from_iter(starts.iter().cycle().take(300).map(|start| {
+        let mut client = connect(&collector);
+        client.write_all(start.as_bytes()).unwrap();
+        client
+    }));
+    assert_eq!(collector.send(0..5), 5);
+    wait_until("they have landed", || collector.metric("landed_events_total") == 5);
+    assert_eq!(collector.metric("landing_failures_total"), 0);
+    // No time-out has made that room: a slow body would have been answered with 408.
+    let mut reply = String::new();
+    let _ = (&idle[1]).read_to_string(&mut reply);
+    assert_eq!(reply, "");
+}
+
+#[test]
+fn a_request_with_many_dates_holds_up_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let collector = Collector::local(&folder, &[]);
+    // A file in the place of one of its days keeps that request from landing.
+    let obstacle = folder.path().join("events/dt=2024-04-01");
+    fs::write(&obstacle, "").unwrap();
+    let view = |day: i64| {
+        format!(r#"{{"id":"d{day}","uuid":"u","event_time":{},"page":"p"}}"#, MAY - day * DAY)
+    };
+    let history = Vec::from_iter((1..=100).map(view)).join(",");
+    assert_eq!(collector.ask("POST /v1/web/view", &format!("[{history}]")).0, 200);
+    collector.send(0..5);
+    wait_until("the later request has landed", || collector.metric("landed_events_total") == 5);
+    fs::remove_file(obstacle).unwrap();
+    collector.stop();
+    assert_eq!(query(&folder, COUNTS), "105,105");
 }
 
 #[test]
 fn wrong_settings_stop_it_at_the_start() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("names.csv"), "page,name\nhome,arrive\n").unwrap();
+    fs::write(folder.path().join("gbk.csv"), b"page,element,event_id,event_name\np,,1,\xb9\xba\n")
+        .unwrap();
     let _first = Collector::local(&folder, &[]);
     for (flags, words) in [
         ("--table t --spool spool", "another collector is using it"),
         ("--table t --spool s --rejects t/bad", "outside the table"),
         ("--table t --spool t/s", "the spool must lie outside"),
         ("--table t --spool s --names names.csv", "needs a header with page, element"),
+        ("--table t --spool s --names gbk.csv", "must be saved as UTF-8"),
+        ("--table t --spool s --index i", "--index needs --elasticsearch"),
         ("--table t --spool s --elasticsearch host:9200", "must look like"),
     ] {
         let run = shell()

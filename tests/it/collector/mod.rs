@@ -3,6 +3,7 @@
 mod browser;
 mod compact;
 mod durability;
+mod index;
 mod intake;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -12,7 +13,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::servers::{Process, free_port, http, wait_until};
-use crate::support::{shell, stdout};
+use crate::support::{ROOT, shell, stdout};
 
 /// 2024-05-01T00:00:00Z.
 const MAY: i64 = 1_714_521_600_000;
@@ -54,6 +55,13 @@ impl Collector {
         reply.matches("accepted").count()
     }
 
+    fn metric(&self, name: &str) -> usize {
+        let (_, metrics) = self.ask("GET /metrics", "");
+        let value =
+            metrics.lines().find_map(|line| line.strip_prefix(&format!("behavior_{name} ")));
+        value.unwrap().parse().unwrap()
+    }
+
     fn stop(mut self) {
         assert!(terminate(&mut self.process));
     }
@@ -64,6 +72,14 @@ fn terminate(process: &mut Process) -> bool {
     let kill = format!("kill {}", process.0.id());
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     process.0.wait().unwrap().success()
+}
+
+/// Copies a sample from tests/fixtures into the `folder`.
+fn restore(fixture: &str, folder: impl AsRef<Path>) {
+    let fixture = format!("{ROOT}/tests/fixtures/{fixture}/.");
+    assert!(
+        Command::new("cp").args(["-R", &fixture]).arg(folder.as_ref()).status().unwrap().success()
+    );
 }
 
 fn segments(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {

@@ -34,9 +34,11 @@ fn every_event_is_indexed_once_or_rejected() {
             .args(settings.map(|setting| format!("-E{setting}")))
             .env("TMPDIR", data.path()),
     );
-    wait_until("the spool has drained", || {
-        collector.ask("GET /metrics", "").1.contains("landed_events_total 23")
-    });
+    wait_until("the index has caught up", || collector.metric("indexed_events_total") == 23);
+    // More attributes than an index may have fields.
+    let many = Vec::from_iter((0..1_100).map(|n| format!(r#""a{n}":1"#))).join(",");
+    assert_eq!(collector.ask("POST /v1/web/view", &with(&format!("{{{many}}}"))).0, 200);
+    wait_until("that is indexed too", || collector.metric("indexed_events_total") == 24);
     collector.stop();
     // As after a crash just before the segments were deleted.
     segments.iter().for_each(|(bytes, file)| std::fs::write(file, bytes).unwrap());
@@ -44,16 +46,16 @@ fn every_event_is_indexed_once_or_rejected() {
 
     http(port, "POST /behavior-events/_refresh", "").unwrap();
     for (search, count) in [
-        ("*", 22),
+        ("*", 23),
         ("attrs.n:seven", 1),
         ("attrs.n:7", 1),
         ("event_time:2024-05-02", 7),
-        ("client_type:web", 22),
+        ("client_type:web", 23),
     ] {
         let reply = http(port, &format!("GET /behavior-events/_count?q={search}"), "").unwrap().1;
         assert!(reply.contains(&format!(r#""count":{count},"#)), "{search}: {reply}");
     }
-    assert_eq!(query(&folder, "SELECT count(*) FROM 'events/'"), "23");
+    assert_eq!(query(&folder, "SELECT count(*) FROM 'events/'"), "24");
     assert_eq!(
         query(&folder, "SELECT reason LIKE 'Elasticsearch:%attrs.n%' FROM 'events_rejects/'"),
         "true"
