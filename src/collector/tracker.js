@@ -8,11 +8,12 @@
   const script = document.currentScript;
   if (!(script instanceof HTMLScriptElement) || Object.keys(window).includes("behavior")) return;
   const { key, params = "utm_source utm_medium utm_campaign utm_term utm_content" } = script.dataset;
+  const masksPaths = script.dataset.mask !== "off";
 
   const QUEUE_ITEMS = 500;
-  // A beacon, like a keepalive fetch, shares 64 KiB with the page's other such requests.
+  // A beacon is a request that outlives its page. All of a page's beacons share 64 KiB.
   const BATCH_BYTES = 30000;
-  // A beacon gets no reply, so it is sent again; but not after the collector may have forgotten its id.
+  // A beacon's reply is not awaited, so it is sent again; but not after the collector may have forgotten its id.
   const RESEND_MS = 600000;
   const SECRET_TYPE = /^(password|hidden|file)$/;
   const SECRET_NAME = new RegExp(
@@ -23,9 +24,15 @@
     ].join("|"),
     "i",
   );
-  const CARD_NUMBER = /(?<![+\d])\d(?:[ -]?\d){12,}/;
+  const CARD_NUMBER = /(?:^|[^+\d])\d(?:[ -]?\d){12,}/;
   // A code, or one box of a code or a card, under whatever name.
   const FEW_DIGITS = /^\s*\d[\d -]{2,7}\d\s*$/;
+  const EMAIL = /[^\s/@]+(?:@|%(?:25)?40)[^\s/@]+\.\p{L}{2,}[^\s/@]*/gu;
+  const UUID = /[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}/i;
+  // What follows such a word in a path is a secret, however short, unless it is plain words.
+  const BEFORE_TOKEN =
+    /(?:^|[-_])(?:reset|passwords?|tokens?|verify|verification|confirm|confirmation|activate|activation|invites?|invitations?|unsubscribe|magic|otp)(?:$|[-_])/i;
+  const PLAIN_WORDS = /^(?:[a-z]{1,15}(?:[-_.][a-z]{1,15})*|[^!-~]*)$/;
 
   /** Storage may be blocked or full; then nothing outlives the page.
    * @template T
@@ -45,33 +52,65 @@
    * @param {string} text */
   const shorten = (text) => Array.from(text).slice(0, 255).join("");
 
-  const uuid = attempt(() => localStorage.getItem("behavior_uuid")) || randomId();
-  attempt(() => localStorage.setItem("behavior_uuid", uuid));
+  /** Set while the visitor is tracked. Without it nothing is stored or sent.
+   * @type {string | undefined} */
+  let uuid;
 
   /** Events without a reply. The next page in this tab takes them over.
    * @type {Item[]} */
   let queue = [];
-  const save = () => attempt(() => sessionStorage.setItem("behavior_queue", JSON.stringify(queue)));
+  /** @param {Item[]} items
+   * @param {Item[]} others */
+  const without = (items, others) =>
+    items.filter((item) => !others.some(({ event }) => event.id === item.event.id));
+  const save = () => uuid && attempt(() => sessionStorage.setItem("behavior_queue", JSON.stringify(queue)));
+
+  /** Events that a page could not send before it hid. Its tab may never return, so any other sends them.
+   * @returns {Item[]} */
+  const stranded = () => attempt(() => JSON.parse(localStorage.getItem("behavior_stranded") ?? "[]")) ?? [];
+  const setStranded = (/** @type {Item[]} */ items) =>
+    attempt(() =>
+      items.length
+        ? localStorage.setItem("behavior_stranded", JSON.stringify(items.slice(-QUEUE_ITEMS)))
+        : localStorage.removeItem("behavior_stranded"),
+    );
+
   const restore = () => {
     queue = attempt(() => JSON.parse(sessionStorage.getItem("behavior_queue") ?? "[]")) ?? queue;
     queue = queue.filter(({ beaconAt }) => !beaconAt || Date.now() - beaconAt < RESEND_MS);
+    queue = [...without(stranded(), queue), ...queue];
   };
 
-  /** The first of the `items` that fit one request.
+  /** Sends the first of the `items` that fit one request.
    * @param {Kind} kind
-   * @param {Item[]} items */
-  const request = (kind, items) => {
+   * @param {Item[]} items
+   * @param {RequestInit} options
+   * @returns The batch, and whether the collector has had its last word on it. */
+  const send = (kind, items, options) => {
     let bytes = 0;
     const fits = (/** @type {Item} */ item, /** @type {number} */ index) =>
       (bytes += new Blob([JSON.stringify(item)]).size) < BATCH_BYTES || index === 0;
     const batch = items.filter((item) => item.kind === kind).filter(fits);
     const url = new URL(`v1/web/${kind}`, script.src);
     if (key) url.searchParams.set("key", key);
-    return {
-      batch,
-      url,
-      body: JSON.stringify(batch.map(({ event }) => ({ ...event, sent_at: Date.now() }))),
+    const body = JSON.stringify(batch.map(({ event }) => ({ ...event, sent_at: Date.now() })));
+    // Unlike sendBeacon, fetch names the page's origin under every referrer policy, and can leave out
+    // the cookies and the page's path.
+    const reply = fetch(url, {
+      method: "POST",
+      body,
+      credentials: "omit",
+      referrerPolicy: "strict-origin",
+      ...options,
+    });
+    const settle = (/** @type {Response} */ { status }) => {
+      if (status >= 500 || [408, 429].includes(status)) return false;
+      queue = without(queue, batch);
+      setStranded(without(stranded(), batch));
+      save();
+      return true;
     };
+    return { batch, isSettled: reply.then(settle, () => false) };
   };
 
   let isScheduled = false;
@@ -83,49 +122,80 @@
   };
   const flush = async () => {
     while (queue.length) {
-      const { batch, url, body } = request(queue[0].kind, queue);
-      const signal = AbortSignal.timeout?.(15000);
-      const reply = await fetch(url, { method: "POST", body, credentials: "omit", signal }).catch(() => null);
-      const mayPassLater = !reply || reply.status >= 500 || [408, 429].includes(reply.status);
-      failures = mayPassLater ? failures + 1 : 0;
-      if (mayPassLater) break;
-      queue = queue.filter((item) => !batch.some(({ event }) => event.id === item.event.id));
-      save();
+      const { isSettled } = send(queue[0].kind, queue, { signal: AbortSignal.timeout?.(15000) });
+      failures = (await isSettled) ? 0 : failures + 1;
+      if (failures) break;
     }
     isScheduled = false;
     schedule();
   };
   const beacon = () => {
-    for (const kind of /** @type {const} */ (["view", "click"])) {
-      const { batch, url, body } = request(
-        kind,
-        queue.filter((item) => !item.beaconAt),
-      );
-      // After a failure the beacon is probably lost too, and the events stay due.
-      if (batch.length && navigator.sendBeacon(url, body) && !failures && navigator.onLine) {
-        for (const item of batch) item.beaconAt = Date.now();
-      }
+    // After a failure the beacon is probably lost too, and the events stay due.
+    const isHopeful = !failures && navigator.onLine;
+    const due = () => queue.filter((item) => !item.beaconAt);
+    for (const kind of new Set(due().map((item) => item.kind))) {
+      const { batch, isSettled } = send(kind, due(), { keepalive: true });
+      if (isHopeful) for (const item of batch) item.beaconAt = Date.now();
+      isSettled.then((settled) => settled || batch.forEach((item) => delete item.beaconAt));
     }
+    if (due().length) setStranded([...without(stranded(), due()), ...due()]);
     save();
   };
 
-  // A route after `#/` is a page; any other fragment, and every query, may hold a secret.
-  const route = () => /^#!?\/[^?&=]*/.exec(location.hash)?.[0] ?? "";
-  const page = () => {
-    const path = (location.pathname + route()).replace(/;[^/#]*/g, "");
-    return location.hostname + (attempt(() => decodeURI(path)) ?? path);
+  /** Whether a segment of a path looks random, as words and slugs do not.
+   * @param {string} segment */
+  const isToken = (segment) => {
+    const count = (/** @type {RegExp} */ pattern) => segment.match(pattern)?.length ?? 0;
+    const hasLongRun = segment.match(/[a-z\d]{16,}/gi)?.some((run) => /\d/.test(run) || run.length >= 32);
+    const changes = count(/[a-z](?=[A-Z])|[a-zA-Z](?=\d)|\d(?=[a-zA-Z])/g);
+    const isMixedCase = Math.min(count(/[a-z]/g), count(/[A-Z]/g)) >= segment.length / 4;
+    return (
+      hasLongRun ||
+      UUID.test(segment) ||
+      (segment.length >= 16 && (changes >= segment.length / 4 || isMixedCase))
+    );
   };
+  const maskPath = (/** @type {string} */ path) => {
+    let expectsToken = false;
+    return path.replace(/[^/#]+/g, (raw) => {
+      const segment = attempt(() => decodeURIComponent(raw)) ?? raw;
+      if (segment.search(EMAIL) >= 0) return ":email";
+      if (isToken(segment) || (expectsToken && !PLAIN_WORDS.test(segment))) return ":token";
+      expectsToken ||= BEFORE_TOKEN.test(segment);
+      return raw;
+    });
+  };
+
+  /** The path with its route. A route after `#/` is a page; any other fragment, and every query, may
+   * hold a secret.
+   * @param {Location | URL} url */
+  const pathOf = ({ pathname, hash }) =>
+    (pathname + (/^#!?\/[^?&=]*/.exec(hash)?.[0] ?? "")).replace(/;[^/#]*/g, "");
+  const pageOf = (/** @type {Location | URL} */ url) => {
+    const path = masksPaths ? maskPath(pathOf(url)) : pathOf(url);
+    return url.hostname + (attempt(() => decodeURI(path)) ?? path);
+  };
+  /** A link in a value keeps no more than a page's address does.
+   * @param {string} text */
+  const maskLinks = (text) =>
+    text.replace(
+      /(https?:\/\/)\S+/gi,
+      (link, scheme) => scheme + (attempt(() => pageOf(new URL(link))) ?? ""),
+    );
   const allowedParams = () => {
     const given = new URLSearchParams(`${location.search}&${location.hash.split("?")[1] ?? ""}`);
     const allowed = Array.from(given).filter(([name]) => params.split(/[\s,]+/).includes(name));
-    return Object.fromEntries(allowed.map(([name, value]) => [name, shorten(value)]));
+    const clean = (/** @type {string} */ value) =>
+      shorten(maskLinks(value.slice(0, 2000)).replace(EMAIL, ":email"));
+    return Object.fromEntries(allowed.map(([name, value]) => [name, clean(value)]));
   };
 
   /** @param {Kind} kind
    * @param {string | undefined} element
    * @param {Attrs} attrs */
   const track = (kind, element, attrs) => {
-    const event = { id: randomId(), uuid, event_time: Date.now(), page: page(), element };
+    if (!uuid) return;
+    const event = { id: randomId(), uuid, event_time: Date.now(), page: pageOf(location), element };
     // A copy, so that what cannot be sent fails here and does not block the queue.
     const copy = JSON.parse(JSON.stringify({ ...event, attrs: { ...allowedParams(), ...attrs } }));
     queue = [...queue, { kind, event: copy }].slice(-QUEUE_ITEMS);
@@ -133,10 +203,37 @@
     schedule();
   };
 
+  // Not masked, since two pages may share a mask.
   let viewed = "";
   const view = () => {
-    if (viewed !== page()) track("view", undefined, {});
-    viewed = page();
+    if (viewed !== pathOf(location)) track("view", undefined, {});
+    viewed = pathOf(location);
+  };
+
+  let hasConsent =
+    script.dataset.consent === undefined && !attempt(() => localStorage.getItem("behavior_refused"));
+  const start = () => {
+    // Nobody may ever see a page that the browser renders ahead of time.
+    if (uuid || !hasConsent || ("prerendering" in document && document.prerendering)) return;
+    const visitor = script.dataset.uuid || attempt(() => localStorage.getItem("behavior_uuid")) || randomId();
+    attempt(() => localStorage.setItem("behavior_uuid", visitor));
+    uuid = visitor;
+    viewed = "";
+    restore();
+    view();
+  };
+  const consent = (/** @type {boolean} */ isGiven) => {
+    hasConsent = isGiven;
+    if (isGiven) {
+      attempt(() => localStorage.removeItem("behavior_refused"));
+      return start();
+    }
+    uuid = undefined;
+    queue = [];
+    setStranded([]);
+    attempt(() => sessionStorage.removeItem("behavior_queue"));
+    attempt(() => localStorage.removeItem("behavior_uuid"));
+    attempt(() => localStorage.setItem("behavior_refused", "1"));
   };
 
   // A "show password" button turns the field into plain text, or swaps it for another. So the fields,
@@ -173,7 +270,7 @@
     ];
     const words = [...hints, ...labels.map((label) => label?.textContent)]
       .join(" ")
-      .replace(/[_\d]|(?<=[a-z])(?=[A-Z])/g, " ");
+      .replace(/([a-z])(?=[A-Z])|[_\d]/g, "$1 ");
     const isCodeLike =
       field.matches("[maxlength='1']") || (/^(text|tel)$/.test(field.type) && FEW_DIGITS.test(field.value));
     const wasPassword = [field, field.name, field.value].some((mark) => passwords.has(mark));
@@ -209,7 +306,7 @@
       )
         continue;
       const name = element.getAttribute("name") || element.id;
-      for (const value of name ? valuesOf(element) : []) {
+      for (const value of name ? valuesOf(element).map(maskLinks) : []) {
         if (!CARD_NUMBER.test(value))
           values[name] = shorten(name in values ? `${values[name]},${value}` : value);
       }
@@ -235,9 +332,17 @@
   addEventListener("popstate", view);
   addEventListener("hashchange", view);
   addEventListener("pagehide", beacon);
+  // A refusal in another tab.
+  addEventListener(
+    "storage",
+    (event) => event.key === "behavior_refused" && event.newValue && consent(false),
+  );
+  document.addEventListener("prerenderingchange", start);
   document.addEventListener("visibilitychange", () => document.hidden && beacon());
   addEventListener("pageshow", ({ persisted }) => {
     if (!persisted) return;
+    if (attempt(() => localStorage.getItem("behavior_refused"))) consent(false);
+    if (!uuid) return;
     restore();
     track("view", undefined, {});
   });
@@ -250,7 +355,13 @@
   }
   const manualClick = (/** @type {string} */ element, /** @type {Attrs} */ attrs = {}) =>
     track("click", element, attrs);
-  Object.assign(window, { behavior: { uuid, click: manualClick } });
-  restore();
-  view();
+  const behavior = {
+    get uuid() {
+      return uuid;
+    },
+    click: manualClick,
+    consent,
+  };
+  Object.assign(window, { behavior });
+  start();
 })();

@@ -1,7 +1,6 @@
 //! From clicks in Chromium to a funnel.
 
 use super::*;
-use crate::support::ROOT;
 
 #[test]
 #[ignore = "needs Chromium, Node.js and `npm ci`"]
@@ -30,4 +29,51 @@ fn the_sign_up_example_gives_its_funnel() {
         ["SECRET", "4111 ", "kept-on-the-page"].iter().all(|secret| !everything.contains(secret)),
         "{everything}"
     );
+}
+
+#[test]
+#[ignore = "needs Chromium, Node.js and `npm ci`"]
+fn the_tracker_keeps_secrets_heeds_consent_and_loses_no_exit() {
+    let (folder, site) = (tempfile::tempdir().unwrap(), free_port().to_string());
+    let collector =
+        Collector::local(&folder, &["--allow-origin", &format!("http://127.0.0.1:{site}")]);
+    let walk = ["tests/browser/privacy.mjs", &collector.port.to_string(), &site];
+    stdout(Command::new("node").args(walk).current_dir(ROOT).output().unwrap());
+    collector.stop();
+
+    let pages = [
+        "consent/given",
+        "exit",
+        "masked",
+        "masked",
+        "masked/a/:token",
+        "masked/b/:token",
+        "masked/b/:token",
+        "masked/c/:token",
+        "masked/d/:token",
+        "masked/e#/login/:token",
+        "masked/f/2024/iphone-15-pro-max-256gb/123456/@ann/getElementsByTagName",
+        "masked/password/change",
+        "masked/reset/:token/:token",
+        "masked/users/:email/cart",
+        "masked/users/:email/orders",
+        "masked/verify/:token",
+        "outage/after",
+        "outage/during",
+        "prerendered/seen",
+        "unmasked/550e8400-e29b-41d4-a716-446655440000",
+    ];
+    let landed = query(&folder, "SELECT replace(page, '127.0.0.1/', '') FROM 'events/' ORDER BY 1");
+    assert_eq!(landed, pages.join("; "));
+    assert_eq!(
+        query(&folder, "SELECT attrs FROM 'events/' WHERE element = 'share'"),
+        r#""{""utm_term"":"":email"",""link"":""https://example.com/invite/:token""}""#
+    );
+}
+
+/// One lookbehind is a syntax error for Safari before 16.4, which then runs none of the script.
+#[test]
+fn the_tracker_has_no_lookbehind() {
+    let script = include_str!("../../../src/collector/tracker.js");
+    assert!(!script.contains("(?<=") && !script.contains("(?<!"));
 }
