@@ -3,6 +3,7 @@
 #[cfg(feature = "collector")]
 mod flags;
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -23,7 +24,6 @@ use flags::{CollectFlags, CompactFlags};
 use {Unread as CollectFlags, Unread as CompactFlags};
 
 use crate::output::escape_controls;
-use crate::report;
 use crate::shell::{Stop, runtime};
 
 #[derive(Clone, Subcommand)]
@@ -64,8 +64,7 @@ pub struct Unread {
 }
 
 pub fn run(service: Service) -> Result<(), Stop> {
-    let _ = log::set_logger(&Log);
-    log::set_max_level(log::LevelFilter::Info);
+    start_log();
     Ok(runtime()?.block_on(serve(service))?)
 }
 
@@ -119,19 +118,12 @@ fn termination() -> Result<impl Future<Output = ()>> {
 }
 
 /// This crate's messages, and the warnings of others.
-struct Log;
-
-impl log::Log for Log {
-    fn enabled(&self, metadata: &log::Metadata) -> bool {
-        metadata.level() <= log::Level::Warn || metadata.target().contains("behavior")
-    }
-
-    fn log(&self, record: &log::Record) {
-        if self.enabled(record.metadata()) {
+fn start_log() {
+    env_logger::Builder::new()
+        .parse_filters("warn,datafusion_behavior=info,behavior_cli=info")
+        .format(|out, record| {
             let (now, message) = (chrono::Utc::now(), escape_controls(record.args().to_string()));
-            report(format_args!("{} {} {message}", now.format("%FT%TZ"), record.level()));
-        }
-    }
-
-    fn flush(&self) {}
+            writeln!(out, "{} {} {message}", now.format("%FT%TZ"), record.level())
+        })
+        .init();
 }

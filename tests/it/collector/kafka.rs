@@ -31,7 +31,8 @@ fn a_killed_worker_leaves_its_events_to_the_next() {
     fs::write(folder.path().join("names.csv"), "page,element,event_id,event_name\np,,1,arrive\n")
         .unwrap();
     let brokers = cluster.bootstrap_servers();
-    let collector = Collector::start(&mut shell(), &["--kafka", &brokers]);
+    let flags = ["--kafka", &brokers, "--kafka-option", "compression.codec=zstd"];
+    let collector = Collector::start(&mut shell(), &flags);
     collector.send(0..100);
     collector.send(0..10);
     assert_eq!(collector.ask("POST /v1/web/view", "{}").0, 400);
