@@ -7,7 +7,7 @@ const ROWS: &str =
     "1,2024-05-21T10:00:00,view; 1,2024-05-21T22:05:00,buy; 2,2024-05-22T11:00:00,view";
 const DECLARE: &str =
     "CREATE OR REPLACE EXTERNAL TABLE e (user_id BIGINT, ts TIMESTAMP, act VARCHAR)";
-const SELECT: &str = "SELECT user_id + 0, ts + INTERVAL '0 days' AS t, act FROM";
+const SELECT: &str = "SELECT user_id + 0, CAST(ts + INTERVAL '0 days' AS TIMESTAMP) AS t, act FROM";
 
 fn declared(rest: &str) -> String {
     format!("{DECLARE} {rest};\n{SELECT} e ORDER BY t")
