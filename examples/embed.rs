@@ -11,6 +11,7 @@ use datafusion_behavior::expr_fn::window_funnel;
 async fn main() -> Result<()> {
     let mut ctx = SessionContext::new();
     datafusion_behavior::register_all(&mut ctx)?;
+    datafusion_behavior::register_optimizer(&ctx)?;
     let log = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/events.csv");
     ctx.register_csv("events", log, CsvReadOptions::new()).await?;
 

@@ -15,8 +15,16 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`expr_fn`] builds the same calls for DataFrames. [`BehaviorBuilder`] adds object stores and
-//! tables over a lake, and `BehaviorSession` the SQL of Doris and DLA.
+//! The crate has these parts, and a program takes as many as it wants:
+//!
+//! | part | for a builder | for a context | feature |
+//! |---|---|---|---|
+//! | the functions; [`expr_fn`] builds their calls for DataFrames | [`with_behavior_functions`](BehaviorBuilder::with_behavior_functions) | [`register_all`] | |
+//! | the [`optimizer`], which gives the same answers faster | [`with_behavior_optimizer`](BehaviorBuilder::with_behavior_optimizer) | [`register_optimizer`] | best with `parquet` |
+//! | tables over a lake | `with_lake` | `register_lake` | `lake` |
+//!
+//! With `lake`, an `Engine` has all three, and gives each user a `BehaviorSession` that speaks the
+//! SQL of Doris and DLA.
 
 mod builder;
 #[cfg(feature = "lake")]
@@ -28,32 +36,22 @@ pub mod collector;
 #[cfg(feature = "lake")]
 mod dialect;
 mod exec;
+#[cfg(feature = "lake")]
+pub mod frontend;
 mod functions;
-// Public for the benchmarks only.
 #[doc(hidden)]
 pub mod kernel;
 #[cfg(feature = "lake")]
 mod lake;
+#[cfg(feature = "lake")]
+mod session;
 mod state;
 
-pub use builder::BehaviorBuilder;
 #[cfg(feature = "lake")]
-pub use dialect::{BehaviorSession, Dialect, redact};
+pub use builder::register_lake;
+pub use builder::{BehaviorBuilder, register_optimizer};
 pub use functions::{all_aggregates, all_scalars, all_windows, expr_fn, register_all};
-
-/// The error for a part of the crate that was not compiled in.
-#[doc(hidden)]
-pub fn missing_feature(feature: &str) -> datafusion::common::DataFusionError {
-    datafusion::common::plan_datafusion_err!(
-        "this build lacks the feature {feature}: build with --features {feature}"
-    )
-}
-
-/// Bytes from a flag's value such as `500m`.
-#[doc(hidden)]
-pub fn parse_size(text: &str) -> Result<usize, &'static str> {
-    let size = text.to_uppercase();
-    let size = size.strip_suffix('B').unwrap_or(&size);
-    let bytes = datafusion::prelude::SessionContext::parse_capacity_limit("size", size);
-    bytes.ok().filter(|&bytes| bytes > 0).ok_or("expected a number and k, m or g, such as 500m")
-}
+#[cfg(feature = "lake")]
+pub use session::{
+    AccessPolicy, BehaviorSession, Dialect, Engine, Outcome, PreparedStatement, Reply, redact,
+};

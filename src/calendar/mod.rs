@@ -26,22 +26,20 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::optimizer::AnalyzerRule;
 
 pub use convert::add_interval;
 pub use intervals::compares;
 pub use walk::type_of;
 
 /// Puts the rules around the builder's own, and adds the functions that they call.
-pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+pub fn install(builder: &mut SessionStateBuilder) {
     let functions = [&convert::CONVERT_TIME, &convert::ADD_INTERVAL, &intervals::JUSTIFY_INTERVAL];
-    builder.scalar_functions().get_or_insert_default().extend(functions.map(|f| f.udf()));
-    let rules = &mut builder.analyzer().get_or_insert_with(Analyzer::new).rules;
-    if rules.iter().all(|rule| rule.name() != ZoneInstants.name()) {
-        rules.insert(0, Arc::new(ZoneInstants));
-        rules.push(Arc::new(ConvertTimes));
-    }
-    builder
+    // The host's functions come later, and so keep their names.
+    builder.scalar_functions().get_or_insert_default().splice(0..0, functions.map(|f| f.udf()));
+    let rules = &mut builder.analyzer().get_or_insert_default().rules;
+    rules.insert(0, Arc::new(ZoneInstants));
+    rules.push(Arc::new(ConvertTimes));
 }
 
 #[derive(Debug)]

@@ -67,7 +67,7 @@ impl LogicalExtensionCodec for LogicalCodec {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Scan {
+struct EncodedScan {
     table: PortableTable,
     groups: Vec<Vec<PortableFile>>,
     projection: Option<Vec<usize>>,
@@ -89,7 +89,7 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         let [OURS, json @ ..] = bytes else {
             return self.0.try_decode(bytes, inputs, context, converter);
         };
-        let Scan { table, groups, projection, filter, limit } =
+        let EncodedScan { table, groups, projection, filter, limit } =
             serde_json::from_slice(json).map_err(garbled)?;
         let filter = filter.map(|bytes| Expr::from_bytes(&bytes)).transpose()?;
         let session = SessionStateBuilder::new()
@@ -113,7 +113,7 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         let Some((config, source)) = shipped else {
             return self.0.try_encode(node, bytes, converter);
         };
-        let scan = Scan {
+        let scan = EncodedScan {
             table: source.table.clone(),
             groups: config
                 .file_groups

@@ -23,7 +23,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
-use crate::{BehaviorSession, Dialect};
+use crate::session::{BehaviorSession, Dialect};
 
 /// Ballista waits three minutes for a silent executor, and so would every query.
 const HEARTBEAT_SECONDS: u64 = 3;
@@ -142,7 +142,11 @@ fn state(config: SessionConfig) -> Result<SessionState> {
     let config =
         config.ballista_restricted_configuration().with_ballista_adaptive_query_planner(false);
     let builder = SessionStateBuilder::new_with_default_features().with_config(config);
-    let mut state = BehaviorSession::new(builder, Dialect::Doris)?.context().state();
+    let mut builder =
+        SessionStateBuilder::from(BehaviorSession::new(builder, Dialect::Doris)?.context().state());
+    // The client has applied the calendar and the dialect already.
+    *builder.analyzer() = Some(datafusion::optimizer::Analyzer::new());
+    let mut state = builder.build();
     state.config_mut().options_mut().set("behavior.optimize", "false")?;
     Ok(state)
 }

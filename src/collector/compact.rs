@@ -12,12 +12,12 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::CompactOptions;
 use super::folder::{AT_ONCE, Folder, parquet_writer};
-use crate::lake::span::{LEVELS, Span, take_covered};
+use crate::lake::span::{FlushSpan, LEVELS, take_covered};
 
 /// The most that is merged into one file.
 const MERGED_BYTES: u64 = 128 << 20;
 
-type File = (Span, ObjectMeta);
+type File = (FlushSpan, ObjectMeta);
 
 /// Merges the files of a collected table, waits for the queries that may still read the small ones, and
 /// deletes those.
@@ -79,7 +79,7 @@ pub async fn compact(options: CompactOptions) -> Result<()> {
 
 /// The widest blocks that are worth a merge and end before `open`, the first flush that may yet land.
 /// The `files` are sorted, and lie in one block of this `level`.
-fn blocks(files: &[File], level: u32, open: u64) -> Vec<(Span, &[File])> {
+fn blocks(files: &[File], level: u32, open: u64) -> Vec<(FlushSpan, &[File])> {
     let [(first, _), _, ..] = files else { return Vec::new() };
     let (block, bytes) = (first.block(level), files.iter().map(|(_, file)| file.size).sum::<u64>());
     if block.last < open && bytes <= MERGED_BYTES {

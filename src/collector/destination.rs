@@ -9,7 +9,7 @@ use super::DestinationOptions;
 use super::elasticsearch::Index;
 use super::entry::{Entry, Event, Reject};
 use super::folder::Folder;
-use crate::lake::span::Span;
+use crate::lake::span::FlushSpan;
 
 /// A flush ends after this time or with this many bytes of entries.
 pub const FLUSH_AFTER: Duration = Duration::from_secs(2);
@@ -17,7 +17,7 @@ pub const FLUSH_BYTES: usize = 8 << 20;
 
 /// The entries that land together.
 pub struct Flush {
-    span: Span,
+    span: FlushSpan,
     /// It was found in the spool at the start.
     pub is_recovered: bool,
     pub events: Vec<Event>,
@@ -25,7 +25,7 @@ pub struct Flush {
 }
 
 impl Flush {
-    pub fn new(span: Span, entries: impl IntoIterator<Item = Entry>) -> Self {
+    pub fn new(span: FlushSpan, entries: impl IntoIterator<Item = Entry>) -> Self {
         let mut flush = Self { span, is_recovered: false, events: Vec::new(), rejects: Vec::new() };
         entries.into_iter().for_each(|entry| match entry {
             Entry::Event(event) => flush.events.push(event),
@@ -36,8 +36,8 @@ impl Flush {
 }
 
 /// The first flush of a new writer. No two runs share one, so machines cloned from one image do not clash.
-pub fn first_span() -> Span {
-    Span { writer: uuid::Uuid::now_v7().as_u128(), first: 0, last: 0 }
+pub fn first_span() -> FlushSpan {
+    FlushSpan { writer: uuid::Uuid::now_v7().as_u128(), first: 0, last: 0 }
 }
 
 pub struct Destination {
@@ -105,6 +105,8 @@ impl Destination {
         let refused = index.write(*span, events).await?;
         // The flush's own rejects have taken its name, and a writer's files must appear in order. So
         // these count as another writer's.
-        self.rejects.write(Span { writer: !span.writer, ..*span }, &refused, *is_recovered).await
+        self.rejects
+            .write(FlushSpan { writer: !span.writer, ..*span }, &refused, *is_recovered)
+            .await
     }
 }

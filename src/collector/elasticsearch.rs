@@ -12,7 +12,7 @@ use url::Url;
 
 use super::IndexOptions;
 use super::entry::{Event, Reject};
-use crate::lake::span::Span;
+use crate::lake::span::FlushSpan;
 
 /// The most events in one request.
 const BULK_EVENTS: usize = 2_000;
@@ -24,12 +24,12 @@ pub struct Index {
     prepared: OnceCell<()>,
 }
 
-struct Reply {
+struct HttpReply {
     status: StatusCode,
     body: bytes::Bytes,
 }
 
-impl Reply {
+impl HttpReply {
     fn error(&self) -> DataFusionError {
         let body = String::from_utf8_lossy(&self.body);
         exec_datafusion_err!("Elasticsearch answered {}: {body:.300}", self.status)
@@ -52,18 +52,18 @@ struct BulkReply {
 
 #[derive(Deserialize)]
 struct Item {
-    create: Outcome,
+    create: DocumentOutcome,
 }
 
 /// What became of one document.
 #[derive(Deserialize)]
-struct Outcome {
+struct DocumentOutcome {
     status: u16,
     #[serde(default)]
     error: Value,
 }
 
-impl Outcome {
+impl DocumentOutcome {
     fn reason(&self) -> &str {
         self.error["reason"].as_str().unwrap_or("no reason given")
     }
@@ -121,7 +121,7 @@ impl Index {
 
     /// Returns the events that the server will never take, such as one whose attribute is an object
     /// where others had text.
-    pub async fn write(&self, span: Span, events: &[Event]) -> Result<Vec<Reject>> {
+    pub async fn write(&self, span: FlushSpan, events: &[Event]) -> Result<Vec<Reject>> {
         if events.is_empty() {
             return Ok(Vec::new());
         }
@@ -164,7 +164,7 @@ impl Index {
         &self,
         rows: &[usize],
         lines: impl Fn(usize) -> String,
-    ) -> Result<Vec<Outcome>> {
+    ) -> Result<Vec<DocumentOutcome>> {
         let path = format!("{}/_bulk?filter_path=items.*.status,items.*.error", self.name);
         let (mut outcomes, mut at_once) = (Vec::new(), BULK_EVENTS);
         while let Some(bulk) = rows[outcomes.len()..].chunks(at_once).next() {
@@ -215,7 +215,7 @@ impl Index {
         Ok(())
     }
 
-    async fn send(&self, method: Method, path: &str, body: String) -> Result<Reply> {
+    async fn send(&self, method: Method, path: &str, body: String) -> Result<HttpReply> {
         let request = self.client.request(method, format!("{}{path}", self.server));
         let reply = request
             .header(CONTENT_TYPE, "application/json")
@@ -223,7 +223,7 @@ impl Index {
             .send()
             .await
             .map_err(failed)?;
-        Ok(Reply { status: reply.status(), body: reply.bytes().await.map_err(failed)? })
+        Ok(HttpReply { status: reply.status(), body: reply.bytes().await.map_err(failed)? })
     }
 }
 

@@ -99,13 +99,13 @@ impl Event {
 }
 
 /// A row of a collected table.
-pub trait Row: Sized {
+pub trait TableRow: Sized {
     /// The day since 1970 that names its partition.
     fn day(&self) -> i64;
     fn batch(rows: &[&Self]) -> Result<RecordBatch>;
 }
 
-impl Row for Event {
+impl TableRow for Event {
     fn day(&self) -> i64 {
         self.event_time.div_euclid(DAY)
     }
@@ -128,7 +128,7 @@ impl Row for Event {
     }
 }
 
-impl Row for Reject {
+impl TableRow for Reject {
     fn day(&self) -> i64 {
         self.receipt.received_at.div_euclid(DAY)
     }

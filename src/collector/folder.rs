@@ -18,16 +18,16 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::entry::{DAY, Row};
-use crate::lake::span::Span;
-use crate::lake::store::{self, Location};
+use super::entry::{DAY, TableRow};
+use crate::lake::span::FlushSpan;
+use crate::lake::store::{self, StoreLocation};
 
 /// Requests to a store at one time.
 pub const AT_ONCE: usize = 8;
 const COLUMNS: &str = "columns-v1";
 
 pub struct Folder {
-    pub location: Location,
+    pub location: StoreLocation,
     pub store: Arc<dyn ObjectStore>,
 }
 
@@ -47,7 +47,7 @@ impl Folder {
     }
 
     /// A file without rows gives the table its columns before the first event.
-    pub async fn declare<R: Row>(&self) -> Result<()> {
+    pub async fn declare<R: TableRow>(&self) -> Result<()> {
         self.put(&self.path(0, COLUMNS), encode(R::batch(&[])?).await?).await
     }
 
@@ -60,7 +60,12 @@ impl Folder {
 
     /// One file for each day, the latest first. To write the same `span` again replaces them. Rows that
     /// `may_be_stale`, as those of a restored spool are, replace only a file with fewer.
-    pub async fn write<R: Row>(&self, span: Span, rows: &[R], may_be_stale: bool) -> Result<()> {
+    pub async fn write<R: TableRow>(
+        &self,
+        span: FlushSpan,
+        rows: &[R],
+        may_be_stale: bool,
+    ) -> Result<()> {
         let mut days = BTreeMap::<_, Vec<_>>::new();
         rows.iter().for_each(|row| days.entry(row.day()).or_default().push(row));
         let puts: Vec<_> = (days.into_iter().rev())
@@ -104,9 +109,10 @@ impl Folder {
     }
 
     /// The files that a collector or a compaction wrote.
-    pub async fn list(&self) -> Result<Vec<(Span, ObjectMeta)>> {
-        let named =
-            |file: ObjectMeta| async { Ok(Span::of_file(&file.location).map(|span| (span, file))) };
+    pub async fn list(&self) -> Result<Vec<(FlushSpan, ObjectMeta)>> {
+        let named = |file: ObjectMeta| async {
+            Ok(FlushSpan::of_file(&file.location).map(|span| (span, file)))
+        };
         let files = self.store.list(Some(self.location.url.prefix())).try_filter_map(named);
         files.map_err(DataFusionError::from).try_collect().await
     }

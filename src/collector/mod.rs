@@ -71,6 +71,6 @@ pub async fn collect(options: CollectOptions, stop: impl Future<Output = ()>) ->
             Ok(())
         }
         #[cfg(not(feature = "kafka"))]
-        BufferOptions::Kafka(_) => Err(crate::missing_feature("kafka")),
+        BufferOptions::Kafka(_) => Err(crate::frontend::missing_feature("kafka")),
     }
 }

@@ -17,17 +17,17 @@ use crate::lake::{open_path, open_with_columns};
 const COLUMNS: [&str; 4] = ["page", "element", "event_id", "event_name"];
 
 /// By page, then by element, which is empty for a view.
-type Map = HashMap<String, HashMap<String, [Option<String>; 2]>>;
+type NamesByPage = HashMap<String, HashMap<String, [Option<String>; 2]>>;
 
 pub struct Names {
-    map: watch::Receiver<Map>,
+    map: watch::Receiver<NamesByPage>,
     _follower: Option<SpawnedTask<()>>,
 }
 
 impl Names {
     /// Follows the file. A change that cannot be read leaves the names as they were.
     pub async fn watch(file: Option<&Path>) -> Result<Self> {
-        let ((sender, map), mut _follower) = (watch::channel(Map::new()), None);
+        let ((sender, map), mut _follower) = (watch::channel(NamesByPage::new()), None);
         if let Some(file) = file {
             let loaded = version(file);
             sender.send_replace(load(file).await?);
@@ -53,7 +53,7 @@ fn version(file: &Path) -> Version {
     Some((metadata.modified().ok()?, metadata.len()))
 }
 
-async fn follow(file: PathBuf, mut loaded: Version, sender: watch::Sender<Map>) {
+async fn follow(file: PathBuf, mut loaded: Version, sender: watch::Sender<NamesByPage>) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let current = version(&file);
@@ -89,8 +89,8 @@ fn has_legacy_encoding(file: &Path) -> bool {
     std::fs::read(file).is_ok_and(|bytes| encoding_rs::UTF_8.decode(&bytes).2)
 }
 
-async fn load(file: &Path) -> Result<Map> {
-    let (mut map, name) = (Map::new(), file.display().to_string());
+async fn load(file: &Path) -> Result<NamesByPage> {
+    let (mut map, name) = (NamesByPage::new(), file.display().to_string());
     // The reader's advice on encodings is for tables.
     let batches = read(&name).await.map_err(|error| match has_legacy_encoding(file) {
         true => plan_datafusion_err!("{name} must be saved as UTF-8"),

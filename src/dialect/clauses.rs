@@ -92,12 +92,12 @@ impl Words for Parser<'_> {
 
 /// The columns that Doris's clauses name.
 #[derive(Debug, Default)]
-pub struct Key {
+pub struct TableKey {
     unique: Option<Vec<Ident>>,
     others: Vec<(&'static str, Ident)>,
 }
 
-impl Key {
+impl TableKey {
     /// Checks every name, and gives the positions of the UNIQUE KEY.
     pub fn unique_columns(&self, schema: &DFSchema) -> Result<Option<Vec<usize>>> {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
@@ -125,7 +125,7 @@ pub struct Clauses {
     /// A statement for DataFusion's parser.
     pub rest: Vec<TokenWithSpan>,
     pub options: Options,
-    pub key: Option<Key>,
+    pub key: Option<TableKey>,
     pub has_location: bool,
 }
 

@@ -21,7 +21,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::tree::{Flow, Tables, alias_of, explained, walk};
 
 pub fn ignore_case(statement: &mut Statement, tables: &Tables) -> Result<()> {
-    let mut names = Names::default();
+    let mut names = Spellings::default();
     for (reference, table) in tables {
         names.add_table(reference.clone(), table.schema());
     }
@@ -35,7 +35,7 @@ pub fn ignore_case(statement: &mut Statement, tables: &Tables) -> Result<()> {
 }
 
 #[derive(Default)]
-struct Names {
+struct Spellings {
     /// By lower case. `None` where a table has two columns that differ only in case.
     spellings: HashMap<String, Option<String>>,
     /// What may stand before a column's name, in lower case.
@@ -43,7 +43,7 @@ struct Names {
     tables: HashMap<TableReference, SchemaRef>,
 }
 
-impl Names {
+impl Spellings {
     fn add(&mut self, name: &str) {
         self.spellings.entry(name.to_lowercase()).or_insert_with(|| Some(name.into()));
     }
@@ -113,7 +113,7 @@ fn alias_mut(table: &mut TableFactor) -> Option<&mut TableAlias> {
 }
 
 /// Collects the names that a statement itself brings in.
-struct Aliases<'a>(&'a mut Names);
+struct Aliases<'a>(&'a mut Spellings);
 
 impl Aliases<'_> {
     fn add(&mut self, alias: &TableAlias) {
@@ -156,7 +156,7 @@ impl VisitorMut for Aliases<'_> {
     }
 }
 
-impl VisitorMut for Names {
+impl VisitorMut for Spellings {
     type Break = DataFusionError;
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {

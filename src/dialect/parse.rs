@@ -1,28 +1,17 @@
 //! Reads a statement of Doris or DLA. What DataFusion's parser knows is left to it.
 
 use datafusion::common::{Result, plan_err};
-use datafusion::sql::parser::{CreateExternalTable, DFParserBuilder, Statement};
+use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{ObjectName, Value};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::catalog::{CatalogCommand, HOME, Listed};
-use super::clauses::{self, Key, Words};
+use super::clauses::{self, Words};
+use super::command::{CatalogCommand, Command, HOME, Listed};
 use super::grammar::DorisGrammar;
 use crate::lake::Options;
-
-pub enum Command {
-    Catalog(CatalogCommand),
-    /// Its `locations` may be empty.
-    CreateExternalTable(CreateExternalTable),
-    CreateTable {
-        statement: Statement,
-        key: Option<Key>,
-    },
-    Other(Statement),
-}
 
 /// `home` is the catalog that Doris calls `internal`.
 pub fn parse(sql: &str, home: &str, recursion_limit: usize) -> Result<Command> {

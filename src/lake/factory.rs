@@ -11,8 +11,8 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::CreateExternalTable;
 
 use super::any_case::merged_schema;
-use super::format::FormatKind;
-use super::store::{Location, is_store_option};
+use super::kind::FormatKind;
+use super::store::{StoreLocation, is_store_option};
 use super::table::{LakeTable, list_all};
 use super::text::{self, TextFormat};
 use super::{Options, listing, managed, partition};
@@ -20,10 +20,10 @@ use super::{Options, listing, managed, partition};
 pub const AUTO_CREATE: &str = "auto.create.location";
 
 #[derive(Debug)]
-pub struct Factory(pub FormatKind);
+pub struct LakeTableFactory(pub FormatKind);
 
 #[async_trait]
-impl TableProviderFactory for Factory {
+impl TableProviderFactory for LakeTableFactory {
     async fn create(
         &self,
         session: &dyn Session,
@@ -61,9 +61,9 @@ async fn create(
         table.options.clone().into_iter().partition(|(key, _)| is_store_option(key));
     let may_be_missing =
         options.remove(AUTO_CREATE).map_or(Ok(false), |value| text::flag(AUTO_CREATE, &value))?;
-    let open = |name: &String| Location::open(name, &store_options, runtime);
+    let open = |name: &String| StoreLocation::open(name, &store_options, runtime);
     let locations = table.locations.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let in_one_store = |first: &&Location| {
+    let in_one_store = |first: &&StoreLocation| {
         locations.iter().all(|other| other.url.object_store() == first.url.object_store())
     };
     let Some(first) = locations.first().filter(in_one_store) else {

@@ -3,9 +3,9 @@
 use object_store::path::Path;
 
 /// What a file is, its extensions, and how it may start.
-type Format = (&'static str, &'static [&'static str], &'static [&'static [u8]]);
+type ForeignFormat = (&'static str, &'static [&'static str], &'static [&'static [u8]]);
 
-const FORMATS: [Format; 12] = [
+const FORMATS: [ForeignFormat; 12] = [
     ("an ORC file", &["orc"], &[b"ORC"]),
     ("an Avro file", &["avro"], &[b"Obj\x01"]),
     ("a SequenceFile", &[], &[b"SEQ\x04", b"SEQ\x05", b"SEQ\x06"]),

@@ -1,4 +1,4 @@
-//! The file formats of the lake, and how to tell them apart.
+//! Tells which format files have, and makes its reader and writer.
 
 use std::sync::Arc;
 
@@ -11,8 +11,9 @@ use futures::{StreamExt, stream};
 use object_store::ObjectStore;
 use object_store::path::Path;
 
-use super::arrow::Arrow;
-use super::listing::DataFile;
+use super::arrow::ArrowFiles;
+use super::file::DataFile;
+use super::kind::{FormatKind, extension};
 use super::source::fetch;
 use super::text::{TextFormat, TextOptions};
 use super::{Options, compression, foreign};
@@ -20,38 +21,7 @@ use super::{Options, compression, foreign};
 /// Enough for the first block of a compressed file.
 const HEAD_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "ballista", derive(serde::Serialize, serde::Deserialize))]
-pub enum FormatKind {
-    Parquet,
-    Arrow,
-    Csv,
-    Json,
-    Hive,
-}
-
 impl FormatKind {
-    /// The names that follow STORED AS.
-    pub const NAMED: [(&str, Self); 7] = [
-        ("PARQUET", Self::Parquet),
-        ("ARROW", Self::Arrow),
-        ("CSV", Self::Csv),
-        ("JSON", Self::Json),
-        ("NDJSON", Self::Json),
-        ("JSONFILE", Self::Json),
-        ("TEXTFILE", Self::Hive),
-    ];
-
-    pub fn of_name(path: &Path) -> Option<Self> {
-        match extension(path)?.as_str() {
-            "parquet" | "parq" | "pq" => Some(Self::Parquet),
-            "arrow" | "feather" => Some(Self::Arrow),
-            "csv" | "tsv" | "psv" => Some(Self::Csv),
-            "json" | "jsonl" | "ndjson" => Some(Self::Json),
-            _ => None,
-        }
-    }
-
     /// The format of `files`, by their names or else by how the first one starts.
     pub async fn detect(files: &[DataFile], store: &Arc<dyn ObjectStore>) -> Result<Self> {
         let paths = files.iter().map(|file| &file.object.location);
@@ -101,7 +71,7 @@ impl FormatKind {
             }
             Self::Arrow => match options.keys().next() {
                 Some(key) => return plan_err!("{key} is not an option of Arrow files"),
-                None => Arc::new(Arrow { inferred }),
+                None => Arc::new(ArrowFiles { inferred }),
             },
             _ => Arc::new(TextFormat::new(TextOptions::parse(self, options, inferred)?)),
         })
@@ -135,10 +105,4 @@ pub fn copy_defaults(target: &Path, stated: Option<&str>) -> Result<(Option<Stri
     }
     let name = FormatKind::NAMED.iter().find(|named| Some(named.1) == kind).map(|named| named.0);
     Ok((name.or(stated).map(String::from), options))
-}
-
-/// The last one that does not stand for a compression.
-fn extension(path: &Path) -> Option<String> {
-    let skipped = usize::from(compression::of_name(path).is_compressed());
-    path.filename()?.rsplit('.').nth(skipped).map(str::to_lowercase)
 }

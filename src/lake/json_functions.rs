@@ -93,8 +93,8 @@ impl FunctionRewrite for SpreadPaths {
         let steps = parse_path(path).ok_or_else(|| plan_datafusion_err!("{}", not_a_path(path)))?;
         let keys: Vec<_> = (steps.into_iter())
             .map(|step| match step {
-                Step::Key(key) => lit(key),
-                Step::Index(index) => lit(index as u64),
+                PathStep::Key(key) => lit(key),
+                PathStep::Index(index) => lit(index as u64),
             })
             .collect();
         call.args.splice(1.., keys);
@@ -107,7 +107,7 @@ fn not_a_path(text: &str) -> String {
 }
 
 #[derive(Debug)]
-enum Step<'a> {
+enum PathStep<'a> {
     Key(&'a str),
     Index(usize),
 }
@@ -127,7 +127,7 @@ fn extract(call: &Call, keeps_nested: bool) -> Result<ArrayRef> {
     Ok(Arc::new(values.finish()))
 }
 
-fn parse_path(path: &str) -> Option<Vec<Step<'_>>> {
+fn parse_path(path: &str) -> Option<Vec<PathStep<'_>>> {
     let (mut rest, mut steps) = (path.strip_prefix('$')?, Vec::new());
     while !rest.is_empty() {
         let between = |open: &str, close: &str| rest.strip_prefix(open)?.split_once(close);
@@ -136,31 +136,31 @@ fn parse_path(path: &str) -> Option<Vec<Step<'_>>> {
             .find_map(|(open, close)| between(open, close));
         let step;
         (step, rest) = if let Some((key, rest)) = quoted {
-            (Step::Key(key), rest)
+            (PathStep::Key(key), rest)
         } else if let Some((index, rest)) = between("[", "]") {
-            (Step::Index(index.parse().ok()?), rest)
+            (PathStep::Index(index.parse().ok()?), rest)
         } else {
             let rest = rest.strip_prefix('.')?;
             let (key, rest) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
-            (Step::Key(Some(key).filter(|key| !matches!(*key, "" | "*"))?), rest)
+            (PathStep::Key(Some(key).filter(|key| !matches!(*key, "" | "*"))?), rest)
         };
         steps.push(step);
     }
     Some(steps)
 }
 
-fn find<'a>(document: &'a str, path: &[Step]) -> Option<Cell<'a>> {
+fn find<'a>(document: &'a str, path: &[PathStep]) -> Option<Cell<'a>> {
     let mut json = Jiter::new(document.as_bytes());
     for step in path {
         match *step {
-            Step::Key(wanted) => {
+            PathStep::Key(wanted) => {
                 let mut found = json.next_object().ok()?? == wanted;
                 while !found {
                     json.next_skip().ok()?;
                     found = json.next_key().ok()?? == wanted;
                 }
             }
-            Step::Index(index) => {
+            PathStep::Index(index) => {
                 json.next_array().ok()??;
                 for _ in 0..index {
                     json.next_skip().ok()?;

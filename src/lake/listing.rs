@@ -4,29 +4,23 @@ use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::format::FormatKind;
+use super::file::DataFile;
+use super::kind::FormatKind;
 use super::managed::Managed;
 use super::span;
-use super::store::Location;
+use super::store::StoreLocation;
 
 /// Endings of files that are still being written, are backups, or stand for a folder.
 const UNFINISHED: [&str; 8] =
     [".bak", ".orig", "~", ".tmp", "._COPYING_", ".inprogress", ".crc", "_$folder$"];
 
-/// A data file, and the folders between the location and it.
-#[derive(Clone, Debug)]
-pub struct DataFile {
-    pub object: ObjectMeta,
-    pub folders: Vec<String>,
-}
-
 /// The files at `location` in the order of their paths; `None` if there is nothing at all.
 ///
 /// A listing is never cached: files that landed since the last query count.
-pub async fn list(location: &Location, runtime: &RuntimeEnv) -> Result<Option<Vec<DataFile>>> {
+pub async fn list(location: &StoreLocation, runtime: &RuntimeEnv) -> Result<Option<Vec<DataFile>>> {
     let (url, store) = (&location.url, runtime.object_store(&location.url)?);
     let unreadable = |error| exec_datafusion_err!("cannot read {}: {error}", location.name);
     let mut if_empty = None;
@@ -99,9 +93,4 @@ fn is_hidden(name: &str) -> bool {
             name.to_lowercase().as_str(),
             "readme" | "readme.md" | "readme.txt" | "thumbs.db" | "desktop.ini"
         )
-}
-
-/// A file's path as a message shows it.
-pub fn shown(path: &Path, is_local: bool) -> String {
-    format!("{}{path}", if is_local && cfg!(unix) { "/" } else { "" })
 }

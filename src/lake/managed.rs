@@ -5,8 +5,8 @@ use futures::{StreamExt, future};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 
-use super::listing::DataFile;
-use super::store::Location;
+use super::file::DataFile;
+use super::store::StoreLocation;
 
 /// The folder of the table that the file at `path` gives away, and the table's kind.
 fn table_of(path: &Path) -> Option<(&str, &'static str)> {
@@ -64,7 +64,7 @@ impl Managed {
     }
 
     /// Refuses a `location` that takes any of their files.
-    pub fn refuse(&self, location: &Location, taken: &[ObjectMeta]) -> Result<()> {
+    pub fn refuse(&self, location: &StoreLocation, taken: &[ObjectMeta]) -> Result<()> {
         // Whoever names a log or one of Hive's transactions means just that.
         let is_explicit = location.url.prefix().parts().any(|part| {
             matches!(part.as_ref(), "_delta_log" | "_spark_metadata" | ".hoodie")
@@ -85,7 +85,7 @@ impl Managed {
 
 /// Refuses a folder inside a table whose log lies above it, where no listing of the folder shows it.
 pub async fn refuse_part(
-    location: &Location,
+    location: &StoreLocation,
     files: &[DataFile],
     store: &dyn ObjectStore,
 ) -> Result<()> {

@@ -7,9 +7,11 @@ mod damage;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 pub mod database;
 mod factory;
+mod file;
 mod foreign;
 mod format;
 mod json_functions;
+mod kind;
 mod listing;
 mod managed;
 mod parquet;
@@ -50,8 +52,12 @@ pub fn remarks(table: &dyn TableProvider) -> &[String] {
         .map_or(&[], |text| &text.remarks)
 }
 
-/// Adds the stores, the table formats, whole writes and the JSON functions.
+/// Adds the stores, the table formats, whole writes and the JSON functions, unless the state
+/// has them.
 pub fn install(mut state: SessionState) -> Result<SessionStateBuilder> {
+    if state.config().get_extension::<Writes>().is_some() {
+        return Ok(state.into());
+    }
     json_functions::register(&mut state)?;
     state.add_analyzer_rule(Arc::new(write::WholeCopies));
     state.config_mut().set_extension(Arc::new(Writes::default()));
@@ -61,7 +67,7 @@ pub fn install(mut state: SessionState) -> Result<SessionStateBuilder> {
     let builder = SessionStateBuilder::from(state)
         .with_runtime_env(runtime)
         .with_physical_optimizer_rule(Arc::new(parquet::ContainDamage));
-    Ok(format::FormatKind::NAMED.into_iter().fold(builder, |builder, (name, kind)| {
-        builder.with_table_factory(name.into(), Arc::new(factory::Factory(kind)))
+    Ok(kind::FormatKind::NAMED.into_iter().fold(builder, |builder, (name, kind)| {
+        builder.with_table_factory(name.into(), Arc::new(factory::LakeTableFactory(kind)))
     }))
 }

@@ -14,7 +14,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::prelude::Expr;
 use percent_encoding::percent_decode_str;
 
-use super::listing::DataFile;
+use super::file::DataFile;
 use super::text::{Cell, Guess, Spelling, convert};
 
 /// How Hive writes NULL in a folder's name.

@@ -19,8 +19,8 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::any_case::AnyCase;
-use super::format::FormatKind;
-use super::listing::DataFile;
+use super::file::DataFile;
+use super::kind::FormatKind;
 use super::table::LakeTable;
 use super::text::TextFormat;
 use super::{Options, partition};

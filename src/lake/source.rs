@@ -33,7 +33,7 @@ pub struct Wanted {
 }
 
 #[derive(Clone)]
-pub struct Source {
+pub struct ReaderSource {
     file_type: &'static str,
     schema: TableSchema,
     opener: Arc<dyn Fn(Wanted) -> Arc<dyn FileOpener> + Send + Sync>,
@@ -41,7 +41,7 @@ pub struct Source {
     metrics: ExecutionPlanMetricsSet,
 }
 
-impl Source {
+impl ReaderSource {
     pub fn new(
         file_type: &'static str,
         schema: TableSchema,
@@ -52,7 +52,7 @@ impl Source {
     }
 }
 
-impl FileSource for Source {
+impl FileSource for ReaderSource {
     fn create_file_opener(
         &self,
         store: Arc<dyn ObjectStore>,

@@ -13,13 +13,13 @@ pub const LEVELS: u32 = 40;
 
 /// The flushes `first..=last` of one writer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Span {
+pub struct FlushSpan {
     pub writer: u128,
     pub first: u64,
     pub last: u64,
 }
 
-impl Span {
+impl FlushSpan {
     /// The span of a file named `{span}.{extension}`.
     pub fn of_name(name: &str, extension: &str) -> Option<Self> {
         let stem = name.strip_suffix(extension)?.strip_suffix('.')?;
@@ -48,7 +48,7 @@ impl Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for FlushSpan {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { writer, first, last } = self;
         write!(formatter, "events-v1-{writer:032x}-{first:010x}-{last:010x}")
@@ -58,7 +58,7 @@ impl fmt::Display for Span {
 /// Removes and returns the files whose rows are also in a merged file beside them.
 pub fn take_covered<T>(files: &mut Vec<T>, path: impl Fn(&T) -> &Path) -> Vec<T> {
     let place = |file: &T| {
-        let span = Span::of_file(path(file))?;
+        let span = FlushSpan::of_file(path(file))?;
         Some((path(file).parent(), span))
     };
     let merged: HashSet<_> =

@@ -24,9 +24,10 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::any_case::AnyCase;
 use super::damage::contain_async;
-use super::format::FormatKind;
-use super::listing::{self, DataFile};
-use super::store::Location;
+use super::file::DataFile;
+use super::kind::FormatKind;
+use super::listing;
+use super::store::StoreLocation;
 use super::text::TextFormat;
 use super::{partition, write};
 
@@ -35,7 +36,7 @@ use super::{partition, write};
 #[derive(Debug)]
 pub struct LakeTable {
     /// At least one, all in one store.
-    pub locations: Vec<Location>,
+    pub locations: Vec<StoreLocation>,
     pub kind: FormatKind,
     pub format: Arc<dyn FileFormat>,
     /// What the format was made from.
@@ -52,7 +53,7 @@ pub struct LakeTable {
 
 /// The files of all `locations`, each once.
 pub async fn list_all(
-    locations: &[Location],
+    locations: &[StoreLocation],
     may_be_missing: bool,
     session: &dyn Session,
 ) -> Result<Vec<DataFile>> {

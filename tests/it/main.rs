@@ -6,6 +6,7 @@ mod bucketed;
 mod cluster;
 #[cfg(feature = "collector")]
 mod collector;
+mod composing;
 #[cfg(all(feature = "mysql", feature = "postgres"))]
 mod databases;
 mod docs;
@@ -23,6 +24,7 @@ mod plots;
 mod report_model;
 mod reports;
 mod servers;
+mod sessions;
 mod shell;
 mod slt;
 mod state;

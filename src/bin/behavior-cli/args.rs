@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use clap::Parser;
-use datafusion_behavior::{Dialect, parse_size};
+use clap::{Parser, ValueEnum};
+use datafusion_behavior::Dialect;
+use datafusion_behavior::frontend::parse_size;
+use datafusion_behavior::frontend::plot::PlotKind;
 
 use crate::output::Format;
-use crate::plot::Kind;
 use crate::service::Service;
 
 /// A SQL shell for funnels, retention and sequence patterns over event logs.
@@ -32,12 +33,12 @@ pub struct Args {
     pub format: Format,
 
     /// The SQL to speak
-    #[arg(long, value_enum, default_value_t = Dialect::Doris)]
-    pub dialect: Dialect,
+    #[arg(long, value_enum, default_value_t = DialectFlag::Doris)]
+    pub dialect: DialectFlag,
 
-    /// Draw each result instead of printing it
-    #[arg(long, value_enum, value_name = "KIND")]
-    pub plot: Option<Kind>,
+    /// Draw each result instead of printing it: bar, line, heatmap or, with --plot-file, sankey
+    #[arg(long, value_name = "KIND")]
+    pub plot: Option<PlotKind>,
 
     /// Write the plot to this file, instead of the terminal
     #[arg(long, value_name = "FILE.svg", requires = "plot")]
@@ -58,4 +59,21 @@ pub struct Args {
     /// The most rows that a table shows [default: 100 at the prompt, else all]
     #[arg(long, value_name = "N")]
     pub maxrows: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum DialectFlag {
+    /// DataFusion's SQL with the statements and meanings of Doris and DLA
+    Doris,
+    /// DataFusion's SQL
+    Datafusion,
+}
+
+impl From<DialectFlag> for Dialect {
+    fn from(flag: DialectFlag) -> Self {
+        match flag {
+            DialectFlag::Doris => Self::Doris,
+            DialectFlag::Datafusion => Self::DataFusion,
+        }
+    }
 }

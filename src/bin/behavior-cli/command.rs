@@ -7,9 +7,10 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::Documentation;
 use datafusion::prelude::SessionContext;
 
+use crate::drawing::Drawing;
 use crate::output::Format;
-use crate::plot::{Kind, Plot};
-use crate::shell::{Shell, Stop};
+use crate::shell::Shell;
+use crate::stop::Stop;
 
 const HELP: &str = r"SQL ends with a semicolon. Tab completes names, and Ctrl-C cancels a query.
 
@@ -41,10 +42,10 @@ pub fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
             let (kind, file) = argument
                 .split_once(' ')
                 .map_or((argument, None), |(kind, file)| (kind, Some(file.trim().into())));
-            let kind = Kind::from_str(kind, true).map_err(|_| {
+            let kind = kind.parse().map_err(|_| {
                 Stop::Failed(format!("'{kind}' is not one of bar, line, heatmap, sankey, off"))
             })?;
-            shell.plot = Some(Plot::new(kind, file)?);
+            shell.plot = Some(Drawing::new(kind, file)?);
             return Ok(());
         }
         ("format", format) => {

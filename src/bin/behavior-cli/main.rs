@@ -2,28 +2,26 @@
 
 mod args;
 mod command;
+mod drawing;
 mod output;
-mod plot;
 mod prompt;
+mod runtime;
 mod script;
 mod service;
 mod shell;
+mod stop;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use args::Args;
-use shell::{Shell, Stop};
+use shell::Shell;
+use stop::{Stop, report};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Like `eprintln!`, which panics when standard error is closed.
-fn report(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{message}");
-}
 
 fn main() -> ExitCode {
     match run(&Args::parse()) {
@@ -44,7 +42,7 @@ fn run(args: &Args) -> Result<(), Stop> {
     let mut shell = Shell::new(args, interactive)?;
     let outcome = match (interactive, reads_input) {
         (true, _) => prompt::run(&mut shell),
-        (_, true) => shell.run_input(),
+        (_, true) => script::run_input(&mut shell),
         _ => run_scripts(&mut shell, args),
     };
     shell.close();
@@ -52,11 +50,11 @@ fn run(args: &Args) -> Result<(), Stop> {
 }
 
 fn run_scripts(shell: &mut Shell, args: &Args) -> Result<(), Stop> {
-    args.command.iter().try_for_each(|script| shell.run(script, None))?;
+    args.command.iter().try_for_each(|text| script::run(shell, text, None))?;
     args.file.iter().try_for_each(|path| {
         let name = path.display().to_string();
-        let script = std::fs::read_to_string(path)
+        let text = std::fs::read_to_string(path)
             .map_err(|error| Stop::Failed(format!("{name}: {error}")))?;
-        shell.run(&script, Some(&name))
+        script::run(shell, &text, Some(&name))
     })
 }

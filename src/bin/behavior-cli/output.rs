@@ -11,9 +11,11 @@ use datafusion::arrow::json::writer::LineDelimited;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::arrow::{csv, json};
+use datafusion_behavior::frontend::escape_controls;
+use datafusion_behavior::frontend::plot::Plot;
 
-use crate::plot::{self, Plot};
-use crate::shell::Stop;
+use crate::drawing::Drawing;
+use crate::stop::Stop;
 
 /// Laying out a table takes many times the room of its text, so a piece has at most about this much.
 const PIECE_BYTES: usize = 4 << 20;
@@ -33,7 +35,7 @@ pub enum Format {
 pub struct Printer {
     format: Format,
     /// Takes the place of the format.
-    plot: Option<Plot>,
+    plot: Option<Drawing>,
     schema: SchemaRef,
     max_rows: usize,
     rows: usize,
@@ -42,7 +44,7 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn new(format: Format, plot: Option<Plot>, schema: SchemaRef, max_rows: usize) -> Self {
+    pub fn new(format: Format, plot: Option<Drawing>, schema: SchemaRef, max_rows: usize) -> Self {
         Self { format, plot, schema, max_rows, rows: 0, table: Vec::new() }
     }
 
@@ -50,16 +52,11 @@ impl Printer {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        if self.plot.is_some() {
+        if let Some(plot) = &self.plot {
             self.rows += batch.num_rows();
             self.table.push(batch.clone());
-            return match self.rows {
-                0..=plot::MOST_ROWS => Ok(()),
-                _ => Err(Stop::Failed(format!(
-                    "a plot takes up to {} rows: use GROUP BY or LIMIT",
-                    plot::MOST_ROWS
-                ))),
-            };
+            // Drawing refuses so many rows, and the rest need not be read for that.
+            return if self.rows > Plot::MOST_ROWS { plot.draw(&self.table, out) } else { Ok(()) };
         }
         let text = match self.format {
             Format::Table => {
@@ -152,14 +149,4 @@ fn as_text(batch: &RecordBatch, format: Format) -> Result<RecordBatch, ArrowErro
         columns.push((shown(field.name().clone()), cells, true));
     }
     RecordBatch::try_from_iter_with_nullable(columns)
-}
-
-/// Stored text must not be able to steer the terminal.
-pub fn escape_controls(text: String) -> String {
-    let steers = |character: char| character.is_control() && character != '\n';
-    if !text.contains(steers) {
-        return text;
-    }
-    let escape = |c: char| if steers(c) { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(escape).collect()
 }

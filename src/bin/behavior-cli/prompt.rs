@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use datafusion::common::utils::quote_identifier;
 use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
+use datafusion_behavior::frontend::split_script;
 use rustyline::completion::{Completer, extract_word};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::Highlighter;
@@ -12,8 +13,9 @@ use rustyline::hint::Hinter;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
 
-use crate::shell::{Shell, Stop};
-use crate::{report, script};
+use crate::script;
+use crate::shell::Shell;
+use crate::stop::{Stop, report};
 
 impl From<ReadlineError> for Stop {
     fn from(error: ReadlineError) -> Self {
@@ -43,7 +45,7 @@ pub fn run(shell: &mut Shell) -> Result<(), Stop> {
         }
         editor.add_history_entry(datafusion_behavior::redact(&text))?;
         let _ = history.as_ref().map(|path| editor.append_history(path));
-        match shell.run(&text, None) {
+        match script::run(shell, &text, None) {
             Ok(()) => {}
             Err(Stop::Quit) => return Ok(()),
             Err(stop) => report(stop),
@@ -92,7 +94,7 @@ impl Completer for SqlHelper {
 
 impl Validator for SqlHelper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        let complete = is_farewell(context.input()) || script::split(context.input()).1;
+        let complete = is_farewell(context.input()) || split_script(context.input()).1;
         Ok(if complete { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }

@@ -1,98 +1,72 @@
-//! Cuts typed or stored text into statements and backslash commands.
+//! Runs scripts: statements and backslash commands, one after another.
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use std::io;
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Item<'a> {
-    /// A statement, without its semicolon.
-    Sql(&'a str),
-    /// The rest of a line that starts with a backslash.
-    Command(&'a str),
+use datafusion_behavior::frontend::{ScriptItem, split_script};
+use tokio::runtime::Runtime;
+
+use crate::command;
+use crate::shell::Shell;
+use crate::stop::Stop;
+
+/// Runs a script up to its first error, which is located if the script has a `name`.
+pub fn run(shell: &mut Shell, script: &str, name: Option<&str>) -> Result<(), Stop> {
+    let mut lines = script.split_inclusive('\n');
+    run_lines(shell, name, |_| Ok(lines.next().unwrap_or_default().into()))
 }
 
-/// The items of `text`, and whether the last of them has its end.
-pub fn split(mut text: &str) -> (Vec<Item<'_>>, bool) {
-    let mut items = Vec::new();
-    // A command or a `//` comment is not SQL, so tokenizing starts afresh after each.
-    'restart: loop {
-        let mut tokens = Vec::new();
-        let closed =
-            Tokenizer::new(&GenericDialect, text).tokenize_with_location_into_buf(&mut tokens);
-        let mut offsets = Offsets::new(text);
-        let (mut start, mut blank) = (0, true);
-        for token in tokens {
-            match token.token {
-                Token::Whitespace(_) if blank => start = offsets.of(token.span.end),
-                Token::Backslash if blank => {
-                    let line = &text[offsets.of(token.span.end)..];
-                    let (command, rest) = line.split_once('\n').unwrap_or((line, ""));
-                    items.push(Item::Command(command.trim().trim_end_matches(';')));
-                    text = rest;
-                    continue 'restart;
+/// Runs standard input, each statement as soon as it has arrived.
+pub fn run_input(shell: &mut Shell) -> Result<(), Stop> {
+    let read_line = || {
+        let mut line = String::new();
+        io::stdin().read_line(&mut line).map(|_| line)
+    };
+    run_lines(shell, Some("standard input"), |runtime| {
+        runtime.block_on(async {
+                tokio::select! {
+                    line = tokio::task::spawn_blocking(read_line) => Ok(line.map_err(io::Error::from)??),
+                    _ = tokio::signal::ctrl_c() => Err(Stop::Cancelled),
                 }
-                Token::DuckIntDiv if blank => {
-                    text = text[offsets.of(token.span.end)..]
-                        .split_once('\n')
-                        .map_or(&text[text.len()..], |(_, rest)| rest);
-                    continue 'restart;
-                }
-                Token::SemiColon => {
-                    if !blank {
-                        items.push(Item::Sql(&text[start..offsets.of(token.span.start)]));
-                    }
-                    (start, blank) = (offsets.of(token.span.end), true);
-                }
-                _ => blank = false,
-            }
+            })
+    })
+}
+
+/// `next_line` gives empty text at the end.
+fn run_lines(
+    shell: &mut Shell,
+    name: Option<&str>,
+    mut next_line: impl FnMut(&Runtime) -> Result<String, Stop>,
+) -> Result<(), Stop> {
+    let (mut pending, mut first_line) = (String::new(), 1);
+    loop {
+        let line = next_line(&shell.runtime)?;
+        pending += if pending.is_empty() { line.trim_start_matches('\u{feff}') } else { &line };
+        // Looking at only these lines keeps a long statement from being tokenized again and again.
+        let may_end = line.trim_end().ends_with(';') || line.trim_start().starts_with('\\');
+        if !may_end && !line.is_empty() {
+            continue;
         }
-        let complete = blank && closed.is_ok();
-        if !complete {
-            items.push(Item::Sql(&text[start..]));
+        let (items, complete) = split_script(&pending);
+        if !complete && !line.is_empty() {
+            continue;
         }
-        return (items, complete);
-    }
-}
-
-/// Turns ascending line and column numbers into byte offsets.
-struct Offsets<'a> {
-    characters: std::str::CharIndices<'a>,
-    at: Location,
-}
-
-impl<'a> Offsets<'a> {
-    fn new(text: &'a str) -> Self {
-        Self { characters: text.char_indices(), at: Location::new(1, 1) }
-    }
-
-    fn of(&mut self, location: Location) -> usize {
-        while self.at < location {
-            self.at = match self.characters.next() {
-                Some((_, '\n')) => Location::new(self.at.line + 1, 1),
-                Some(_) => Location::new(self.at.line, self.at.column + 1),
-                None => break,
+        for item in items {
+            let (outcome, text) = match item {
+                ScriptItem::Sql(sql) => (shell.execute(sql), sql),
+                ScriptItem::Command(line) => (command::run(shell, line), line),
             };
+            outcome.map_err(|stop| match (stop, name) {
+                (Stop::Failed(message), Some(name)) => {
+                    let before = &pending[..text.as_ptr().addr() - pending.as_ptr().addr()];
+                    let line = first_line + before.matches('\n').count();
+                    Stop::Failed(format!("{message}\nin the statement at line {line} of {name}"))
+                }
+                (stop, _) => stop,
+            })?;
         }
-        self.characters.offset()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Item::{Command, Sql};
-    use super::*;
-
-    #[test]
-    fn semicolons_in_text_and_comments_end_nothing() {
-        let text = "SELECT '登录;' /* ; */;; -- it's; fine\r\n\\h it's\nSELECT \"a;b\"; -- end";
-        let expected =
-            vec![Sql("SELECT '登录;' /* ; */"), Command("h it's"), Sql("SELECT \"a;b\"")];
-        assert_eq!(split(text), (expected, true));
-    }
-
-    #[test]
-    fn an_unfinished_statement_is_kept_and_flagged() {
-        assert_eq!(split("SELECT 1; SELECT 2"), (vec![Sql("SELECT 1"), Sql("SELECT 2")], false));
-        assert_eq!(split("SELECT 'a;"), (vec![Sql("SELECT 'a;")], false));
+        if line.is_empty() {
+            return Ok(());
+        }
+        first_line += std::mem::take(&mut pending).matches('\n').count();
     }
 }

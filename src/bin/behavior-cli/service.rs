@@ -15,7 +15,8 @@ use datafusion::common::Result;
 use datafusion_behavior::cluster;
 #[cfg(feature = "collector")]
 use datafusion_behavior::collector;
-use datafusion_behavior::parse_size;
+use datafusion_behavior::frontend::escape_controls;
+use datafusion_behavior::frontend::parse_size;
 #[cfg(feature = "kafka")]
 use flags::WorkerFlags;
 #[cfg(feature = "collector")]
@@ -23,8 +24,8 @@ use flags::{CollectFlags, CompactFlags};
 #[cfg(not(feature = "collector"))]
 use {Unread as CollectFlags, Unread as CompactFlags};
 
-use crate::output::escape_controls;
-use crate::shell::{Stop, runtime};
+use crate::runtime::runtime;
+use crate::stop::Stop;
 
 #[derive(Clone, Subcommand)]
 pub enum Service {
@@ -80,12 +81,12 @@ async fn serve(service: Service) -> Result<()> {
         Service::Compact(flags) => collector::compact(flags.options()).await,
         #[cfg(not(feature = "collector"))]
         Service::Collect(_) | Service::Compact(_) => {
-            Err(datafusion_behavior::missing_feature("collector"))
+            Err(datafusion_behavior::frontend::missing_feature("collector"))
         }
         #[cfg(feature = "kafka")]
         Service::Worker(flags) => collector::run_worker(flags.options()?, termination()?).await,
         #[cfg(not(feature = "kafka"))]
-        Service::Worker(_) => Err(datafusion_behavior::missing_feature("kafka")),
+        Service::Worker(_) => Err(datafusion_behavior::frontend::missing_feature("kafka")),
         #[cfg(feature = "ballista")]
         Service::Scheduler { listen } => cluster::scheduler(listen).await,
         #[cfg(feature = "ballista")]
@@ -100,7 +101,7 @@ async fn serve(service: Service) -> Result<()> {
         }
         #[cfg(not(feature = "ballista"))]
         Service::Scheduler { .. } | Service::Executor { .. } => {
-            Err(datafusion_behavior::missing_feature("ballista"))
+            Err(datafusion_behavior::frontend::missing_feature("ballista"))
         }
     }
 }

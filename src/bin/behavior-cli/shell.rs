@@ -1,92 +1,37 @@
 //! Runs statements: timing, progress and cancellation.
 
-use std::fmt;
 use std::io::{self, BufWriter};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::error::ArrowError;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
-use datafusion_behavior::BehaviorSession;
+use datafusion_behavior::frontend::escape_controls;
+use datafusion_behavior::{BehaviorSession, Outcome};
 use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
 
 use crate::args::Args;
-use crate::output::{Format, Printer, escape_controls};
-use crate::plot::Plot;
-use crate::script::{self, Item};
-use crate::{command, report};
+use crate::drawing::Drawing;
+use crate::output::{Format, Printer};
+use crate::runtime::runtime;
+use crate::stop::{Stop, report};
 
 /// A query that takes longer than this shows a progress indicator.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// Planning recurses over the query, with large frames in a debug build.
-const STACK_BYTES: usize = 32 << 20;
-
-/// Why a script ends early.
-#[derive(Debug)]
-pub enum Stop {
-    /// `\q`, or nobody reads standard output any more.
-    Quit,
-    Cancelled,
-    Failed(String),
-}
-
-impl fmt::Display for Stop {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Quit => Ok(()),
-            Self::Cancelled => write!(formatter, "Cancelled."),
-            Self::Failed(message) => {
-                write!(formatter, "Error: {}", escape_controls(message.clone()))
-            }
-        }
-    }
-}
-
-impl From<DataFusionError> for Stop {
-    fn from(error: DataFusionError) -> Self {
-        Self::Failed(match error.find_root() {
-            // The layers around these name only the planner pass or the operator that met the error.
-            DataFusionError::Plan(message) | DataFusionError::Execution(message) => message.clone(),
-            _ => error.strip_backtrace(),
-        })
-    }
-}
-
-impl From<ArrowError> for Stop {
-    fn from(error: ArrowError) -> Self {
-        DataFusionError::from(error).into()
-    }
-}
-
-impl From<io::Error> for Stop {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::BrokenPipe => Self::Quit,
-            _ => Self::Failed(error.to_string()),
-        }
-    }
-}
-
-pub fn runtime() -> io::Result<Runtime> {
-    tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
-}
 
 pub struct Shell {
     pub session: BehaviorSession,
     pub format: Format,
-    pub plot: Option<Plot>,
+    pub plot: Option<Drawing>,
     pub quiet: bool,
     max_rows: usize,
-    runtime: Runtime,
+    pub runtime: Runtime,
 }
 
 impl Shell {
@@ -109,19 +54,15 @@ impl Shell {
             #[cfg(feature = "ballista")]
             Some(scheduler) => datafusion_behavior::cluster::connect(builder, scheduler),
             #[cfg(not(feature = "ballista"))]
-            Some(_) => return Err(datafusion_behavior::missing_feature("ballista").into()),
+            Some(_) => {
+                return Err(datafusion_behavior::frontend::missing_feature("ballista").into());
+            }
             None => builder,
         };
-        let mut session = BehaviorSession::new(builder, args.dialect)?;
-        if !args.quiet {
-            session =
-                session.on_notice(|notice| report(escape_controls(format!("Note: {notice}"))));
-        }
-
         Ok(Self {
-            session,
+            session: BehaviorSession::new(builder, args.dialect.into())?,
             format: args.format,
-            plot: args.plot.map(|kind| Plot::new(kind, args.plot_file.clone())).transpose()?,
+            plot: args.plot.map(|kind| Drawing::new(kind, args.plot_file.clone())).transpose()?,
             quiet: args.quiet,
             max_rows: args.maxrows.unwrap_or(if interactive { 100 } else { usize::MAX }),
             runtime: runtime()?,
@@ -138,70 +79,6 @@ impl Shell {
             }
         });
         self.runtime.shutdown_timeout(PATIENCE);
-    }
-
-    /// Runs a script up to its first error, which is located if the script has a `name`.
-    pub fn run(&mut self, script: &str, name: Option<&str>) -> Result<(), Stop> {
-        let mut lines = script.split_inclusive('\n');
-        self.run_lines(name, |_| Ok(lines.next().unwrap_or_default().into()))
-    }
-
-    /// Runs standard input, each statement as soon as it has arrived.
-    pub fn run_input(&mut self) -> Result<(), Stop> {
-        let read_line = || {
-            let mut line = String::new();
-            io::stdin().read_line(&mut line).map(|_| line)
-        };
-        self.run_lines(Some("standard input"), |runtime| {
-            runtime.block_on(async {
-                tokio::select! {
-                    line = tokio::task::spawn_blocking(read_line) => Ok(line.map_err(io::Error::from)??),
-                    _ = tokio::signal::ctrl_c() => Err(Stop::Cancelled),
-                }
-            })
-        })
-    }
-
-    /// `next_line` gives empty text at the end.
-    fn run_lines(
-        &mut self,
-        name: Option<&str>,
-        mut next_line: impl FnMut(&Runtime) -> Result<String, Stop>,
-    ) -> Result<(), Stop> {
-        let (mut pending, mut first_line) = (String::new(), 1);
-        loop {
-            let line = next_line(&self.runtime)?;
-            pending += if pending.is_empty() { line.trim_start_matches('\u{feff}') } else { &line };
-            // Looking at only these lines keeps a long statement from being tokenized again and again.
-            let may_end = line.trim_end().ends_with(';') || line.trim_start().starts_with('\\');
-            if !may_end && !line.is_empty() {
-                continue;
-            }
-            let (items, complete) = script::split(&pending);
-            if !complete && !line.is_empty() {
-                continue;
-            }
-            for item in items {
-                let (outcome, text) = match item {
-                    Item::Sql(sql) => (self.execute(sql), sql),
-                    Item::Command(line) => (command::run(self, line), line),
-                };
-                outcome.map_err(|stop| match (stop, name) {
-                    (Stop::Failed(message), Some(name)) => {
-                        let before = &pending[..text.as_ptr().addr() - pending.as_ptr().addr()];
-                        let line = first_line + before.matches('\n').count();
-                        Stop::Failed(format!(
-                            "{message}\nin the statement at line {line} of {name}"
-                        ))
-                    }
-                    (stop, _) => stop,
-                })?;
-            }
-            if line.is_empty() {
-                return Ok(());
-            }
-            first_line += std::mem::take(&mut pending).matches('\n').count();
-        }
     }
 
     /// Runs one statement and prints its result.
@@ -225,7 +102,16 @@ impl Shell {
 
     async fn print_result(&self, sql: &str, progress: &ProgressBar) -> Result<String, Stop> {
         let (session, sql) = (self.session.clone(), sql.to_owned());
-        let (mut stream, is_query) = in_background(start(session, sql)).await?;
+        let reply = in_background(async move { session.execute(&sql, Vec::new()).await }).await?;
+        for notice in reply.notices.iter().filter(|_| !self.quiet) {
+            progress.suspend(|| report(escape_controls(format!("Note: {notice}"))));
+        }
+        let count = |rows| format!("{rows} {}", if rows == 1 { "row" } else { "rows" });
+        let mut stream = match reply.outcome {
+            Outcome::Rows(stream) => stream,
+            Outcome::Count(rows) => return Ok(count(rows) + " written"),
+            Outcome::Done => return Ok("Done".into()),
+        };
         let mut printer =
             Printer::new(self.format, self.plot.clone(), stream.schema(), self.max_rows);
         let mut out = BufWriter::new(io::stdout().lock());
@@ -234,21 +120,12 @@ impl Shell {
             let batch;
             (stream, batch) = in_background(next(stream)).await?;
             let Some(batch) = batch else { break };
-            if is_query {
-                rows += batch.num_rows();
-                progress.suspend(|| printer.write(&batch, &mut out))?;
-            } else {
-                rows += rows_written(&batch);
-            }
-        }
-        let noun = if rows == 1 { "row" } else { "rows" };
-        if !is_query {
-            let wrote = !stream.schema().fields().is_empty();
-            return Ok(if wrote { format!("{rows} {noun} written") } else { "Done".into() });
+            rows += batch.num_rows() as u64;
+            progress.suspend(|| printer.write(&batch, &mut out))?;
         }
         progress.finish_and_clear();
         printer.finish(&mut out)?;
-        Ok(format!("{rows} {noun}"))
+        Ok(count(rows))
     }
 }
 
@@ -259,29 +136,11 @@ async fn in_background<T: Send + 'static>(
     Ok(SpawnedTask::spawn(work).await.map_err(|error| Stop::Failed(error.to_string()))??)
 }
 
-/// A statement's output, and whether that is a query's result rather than a count of rows written.
-async fn start(
-    session: BehaviorSession,
-    sql: String,
-) -> datafusion::error::Result<(SendableRecordBatchStream, bool)> {
-    let frame = session.sql(&sql).await?;
-    let writes = matches!(frame.logical_plan(), LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
-    let is_query = !writes && !frame.schema().fields().is_empty();
-    Ok((frame.execute_stream().await?, is_query))
-}
-
 async fn next(
     mut stream: SendableRecordBatchStream,
 ) -> datafusion::error::Result<(SendableRecordBatchStream, Option<RecordBatch>)> {
     let batch = stream.try_next().await?;
     Ok((stream, batch))
-}
-
-fn rows_written(batch: &RecordBatch) -> usize {
-    use datafusion::arrow::array::AsArray;
-    use datafusion::arrow::datatypes::UInt64Type;
-    let counts = batch.columns().first().and_then(|column| column.as_primitive_opt::<UInt64Type>());
-    counts.map_or(0, |counts| counts.values().iter().sum::<u64>() as usize)
 }
 
 /// Indicatif draws nothing unless standard error is a terminal.

@@ -72,7 +72,7 @@ enum Verdict {
 }
 
 #[derive(Serialize)]
-struct Reply {
+struct IntakeReply {
     results: Vec<Verdict>,
 }
 
@@ -230,13 +230,16 @@ async fn receive(
     State(intake): State<Arc<Intake>>,
     Path(types): Path<(String, String)>,
     request: Request,
-) -> Result<(StatusCode, Json<Reply>), Refusal> {
+) -> Result<(StatusCode, Json<IntakeReply>), Refusal> {
     let results = intake.take(types, request).await.inspect_err(|_| {
         intake.metrics.refused_requests.fetch_add(1, Relaxed);
     })?;
     let is_rejected = |verdict: &Verdict| matches!(verdict, Verdict::Rejected { .. });
     let is_all_bad = !results.is_empty() && results.iter().all(is_rejected);
-    Ok((if is_all_bad { StatusCode::BAD_REQUEST } else { StatusCode::OK }, Json(Reply { results })))
+    Ok((
+        if is_all_bad { StatusCode::BAD_REQUEST } else { StatusCode::OK },
+        Json(IntakeReply { results }),
+    ))
 }
 
 /// A balancer sends nothing to a collector that says 503, so only a state that heals by itself counts.

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::segment::{self, Ended};
 use crate::collector::folder::{create_folder, sync_folder};
 use crate::collector::metrics::Metrics;
-use crate::lake::span::Span;
+use crate::lake::span::FlushSpan;
 
 const FOLDER: &str = "index-v1";
 
@@ -76,7 +76,7 @@ impl Backlog {
     }
 
     /// Deletes the segment if it is still the oldest, and says whether it was.
-    pub fn remove(&self, span: Span) -> io::Result<bool> {
+    pub fn remove(&self, span: FlushSpan) -> io::Result<bool> {
         let mut segments = self.segments();
         let Some(&oldest) = segments.front().filter(|oldest| oldest.span == span) else {
             return Ok(false);

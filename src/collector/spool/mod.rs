@@ -28,7 +28,7 @@ use super::metrics::Metrics;
 use backlog::Backlog;
 use lander::Lander;
 use segment::Ended;
-use writer::{Append, Writer};
+use writer::{Append, SpoolWriter};
 
 /// To drop it ends the last segments.
 pub struct Spool {
@@ -67,7 +67,7 @@ impl Spool {
         let backlog = Arc::new(Backlog::open(folder, options.index_backlog, metrics.clone())?);
         let (appends, queue) = mpsc::channel();
         let writer =
-            Writer::new(folder.into(), ids, [fast, slow], backlog.clone(), metrics.clone());
+            SpoolWriter::new(folder.into(), ids, [fast, slow], backlog.clone(), metrics.clone());
         std::thread::Builder::new().name("spool".into()).spawn(move || writer.run(&queue))?;
         let lanes = [fast_segments, slow_segments];
         let lander = Lander::new(folder.into(), lanes, backlog, metrics.clone(), lock);

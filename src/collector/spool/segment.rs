@@ -10,28 +10,28 @@ use std::path::{Path, PathBuf};
 use chrono::{DateTime, Utc};
 
 use crate::collector::entry::Entry;
-use crate::lake::span::Span;
+use crate::lake::span::FlushSpan;
 
 const EXTENSION: &str = "spool";
 
 /// A segment that waits to land.
 #[derive(Clone, Copy)]
 pub struct Ended {
-    pub span: Span,
+    pub span: FlushSpan,
     pub bytes: usize,
     pub is_recovered: bool,
 }
 
-pub fn path(folder: &Path, span: Span) -> PathBuf {
+pub fn path(folder: &Path, span: FlushSpan) -> PathBuf {
     folder.join(format!("{span}.{EXTENSION}"))
 }
 
 /// The segments in the order of their writing.
-pub fn list(folder: &Path) -> io::Result<Vec<Span>> {
+pub fn list(folder: &Path) -> io::Result<Vec<FlushSpan>> {
     let mut spans = Vec::new();
     for file in folder.read_dir()? {
         let name = file?.file_name().to_string_lossy().into_owned();
-        match Span::of_name(&name, EXTENSION) {
+        match FlushSpan::of_name(&name, EXTENSION) {
             Some(span) => spans.push(span),
             None if name.starts_with("events-") && name.ends_with(EXTENSION) => {
                 return Err(io::Error::other(format!("{name} is from a later version")));

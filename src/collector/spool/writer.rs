@@ -18,7 +18,7 @@ use crate::collector::destination::{FLUSH_AFTER, FLUSH_BYTES, first_span};
 use crate::collector::folder::sync_folder;
 use crate::collector::ids::RecentIds;
 use crate::collector::metrics::Metrics;
-use crate::lake::span::Span;
+use crate::lake::span::FlushSpan;
 
 /// The most past days in a segment of the fast lane.
 const FAST_DAYS: usize = 32;
@@ -35,29 +35,29 @@ pub struct Append {
 
 struct Segment {
     file: File,
-    span: Span,
+    span: FlushSpan,
     bytes: usize,
     deadline: Instant,
 }
 
 /// A series of segments, which land in order.
-struct Lane {
-    next: Span,
+struct SegmentSeries {
+    next: FlushSpan,
     open: Option<Segment>,
     /// Those of the open segment. Only the fast lane counts them.
     past_days: HashSet<i64>,
     ended: UnboundedSender<Ended>,
 }
 
-pub struct Writer {
+pub struct SpoolWriter {
     folder: PathBuf,
     ids: RecentIds,
-    lanes: [Lane; 2],
+    lanes: [SegmentSeries; 2],
     backlog: Arc<Backlog>,
     metrics: Arc<Metrics>,
 }
 
-impl Writer {
+impl SpoolWriter {
     /// `lanes` get the segments that have ended: first the fast one, then the slow one.
     pub fn new(
         folder: PathBuf,
@@ -66,8 +66,12 @@ impl Writer {
         backlog: Arc<Backlog>,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let lane =
-            |ended| Lane { next: first_span(), open: None, past_days: HashSet::new(), ended };
+        let lane = |ended| SegmentSeries {
+            next: first_span(),
+            open: None,
+            past_days: HashSet::new(),
+            ended,
+        };
         Self { folder, ids, lanes: lanes.map(lane), backlog, metrics }
     }
 
@@ -85,7 +89,7 @@ impl Writer {
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    return self.lanes.iter_mut().for_each(Lane::end_segment);
+                    return self.lanes.iter_mut().for_each(SegmentSeries::end_segment);
                 }
             }
             let is_due =
@@ -136,7 +140,7 @@ impl Writer {
     }
 }
 
-impl Lane {
+impl SegmentSeries {
     /// Whether the open segment has room for these days. If so, they count as its own.
     fn admit(&mut self, past_days: &HashSet<i64>) -> bool {
         let has_room =

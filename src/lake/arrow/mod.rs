@@ -28,17 +28,17 @@ use object_store::{ObjectMeta, ObjectStore};
 
 use super::any_case::AnyCase;
 use super::damage::contain;
-use super::listing::shown;
-use super::source::{Source, Wanted};
+use super::file::shown;
+use super::source::{ReaderSource, Wanted};
 use file::ArrowFile;
 
 #[derive(Debug)]
-pub struct Arrow {
+pub struct ArrowFiles {
     pub inferred: bool,
 }
 
 #[async_trait]
-impl FileFormat for Arrow {
+impl FileFormat for ArrowFiles {
     fn get_ext(&self) -> String {
         ArrowFormat.get_ext()
     }
@@ -95,17 +95,19 @@ impl FileFormat for Arrow {
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
         let columns = AnyCase { inferred: self.inferred };
-        Arc::new(Source::new("arrow", schema, move |wanted| Arc::new(Opener { wanted, columns })))
+        Arc::new(ReaderSource::new("arrow", schema, move |wanted| {
+            Arc::new(ArrowFileReader { wanted, columns })
+        }))
     }
 }
 
 #[derive(Clone)]
-struct Opener {
+struct ArrowFileReader {
     wanted: Wanted,
     columns: AnyCase,
 }
 
-impl FileOpener for Opener {
+impl FileOpener for ArrowFileReader {
     fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
         let name = shown(&file.object_meta.location, self.wanted.is_local);
         let batches = stream::once(self.clone().read(file))
@@ -115,7 +117,7 @@ impl FileOpener for Opener {
     }
 }
 
-impl Opener {
+impl ArrowFileReader {
     async fn read(self, file: PartitionedFile) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let (Wanted { store, output, .. }, (start, end)) = (self.wanted, file.range());
         let file = ArrowFile::open(store, file.object_meta, start..end).await?;

@@ -5,11 +5,12 @@ use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 
-use super::jdbc::Engine;
-use super::server::{Server, postgres_literal};
+use super::driver::postgres_literal;
+use super::jdbc::Vendor;
+use super::server::Server;
 
 #[derive(Debug)]
-pub struct Column {
+pub struct ServerColumn {
     pub field: Field,
     /// In the server's SQL. Its values cast to the field's type.
     pub expression: String,
@@ -44,19 +45,19 @@ pub fn cast_exactly(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     }
 }
 
-pub fn quote(engine: Engine, name: &str) -> Result<String> {
-    match engine {
-        Engine::Postgres => Ok(format!("\"{}\"", name.replace('"', "\"\""))),
-        Engine::MySql if name.contains(['"', '`']) => {
+pub fn quote(vendor: Vendor, name: &str) -> Result<String> {
+    match vendor {
+        Vendor::Postgres => Ok(format!("\"{}\"", name.replace('"', "\"\""))),
+        Vendor::MySql if name.contains(['"', '`']) => {
             plan_err!("the MySQL name {name} holds a quote: read it through a view")
         }
-        Engine::MySql => Ok(format!("`{name}`")),
+        Vendor::MySql => Ok(format!("`{name}`")),
     }
 }
 
 /// The library refuses a whole table for one column of a type that it does not know. So the columns are
 /// typed here, and it is asked only for numbers, times, bytes and text.
-pub async fn of_mysql(server: &Server, database: &str, table: &str) -> Result<Vec<Column>> {
+pub async fn of_mysql(server: &Server, database: &str, table: &str) -> Result<Vec<ServerColumn>> {
     let literal = |name: &str| {
         format!("_utf8mb4 x'{}'", String::from_iter(name.bytes().map(|byte| format!("{byte:02x}"))))
     };
@@ -71,10 +72,10 @@ async fn typed(
     server: &Server,
     sql: String,
     read_as: fn(&str, &str) -> (DataType, String),
-) -> Result<Vec<Column>> {
+) -> Result<Vec<ServerColumn>> {
     let column = |[name, declared]: [String; 2]| {
-        let (data_type, expression) = read_as(&quote(server.engine, &name)?, &declared);
-        Ok(Column { field: Field::new(name, data_type, true), expression })
+        let (data_type, expression) = read_as(&quote(server.vendor, &name)?, &declared);
+        Ok(ServerColumn { field: Field::new(name, data_type, true), expression })
     };
     server.texts(sql).await?.into_iter().map(column).collect()
 }
@@ -105,7 +106,7 @@ fn mysql_column(name: &str, declared: &str) -> (DataType, String) {
 }
 
 /// As [`of_mysql`]. Here the library also drops timestamps before 1970, and misreads those after 2262.
-pub async fn of_postgres(server: &Server, quoted_table: &str) -> Result<Vec<Column>> {
+pub async fn of_postgres(server: &Server, quoted_table: &str) -> Result<Vec<ServerColumn>> {
     let table = postgres_literal(quoted_table);
     let sql = format!(
         "WITH RECURSIVE types AS (

@@ -15,7 +15,7 @@ const KNOWN: [&str; 8] =
 const SUPPORTED: &str = "the supported types are jdbc:mysql, jdbc:mariadb and jdbc:postgresql";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
+pub enum Vendor {
     MySql,
     Postgres,
 }
@@ -31,7 +31,7 @@ pub enum Tls {
 }
 
 pub struct Address {
-    pub engine: Engine,
+    pub vendor: Vendor,
     /// Host and port, for messages.
     pub name: String,
     /// An IPv6 address has no brackets here.
@@ -63,9 +63,9 @@ impl Address {
             .get("jdbc_url")
             .ok_or_else(|| plan_datafusion_err!("a catalog needs jdbc.jdbc_url"))?;
         let url = url.strip_prefix("jdbc:").unwrap_or(url);
-        let (engine, usual_port) = match url.split(':').next().unwrap_or_default() {
-            "mysql" | "mariadb" => (Engine::MySql, 3306),
-            "postgresql" => (Engine::Postgres, 5432),
+        let (vendor, usual_port) = match url.split(':').next().unwrap_or_default() {
+            "mysql" | "mariadb" => (Vendor::MySql, 3306),
+            "postgresql" => (Vendor::Postgres, 5432),
             _ => return plan_err!("jdbc.jdbc_url names another type of database; {SUPPORTED}"),
         };
         let malformed =
@@ -87,15 +87,15 @@ impl Address {
             timeout
                 .transpose()
                 .map_err(|_| plan_datafusion_err!("socketTimeout must be a whole number"))?,
-            engine,
+            vendor,
         ) {
             (None, _) => Duration::from_secs(300),
             (Some(0), _) => Duration::MAX,
-            (Some(milliseconds), Engine::MySql) => Duration::from_millis(milliseconds.into()),
-            (Some(seconds), Engine::Postgres) => Duration::from_secs(seconds.into()),
+            (Some(milliseconds), Vendor::MySql) => Duration::from_millis(milliseconds.into()),
+            (Some(seconds), Vendor::Postgres) => Duration::from_secs(seconds.into()),
         };
         Ok(Self {
-            engine,
+            vendor,
             name: format!("{host}:{port}"),
             host: bare_host.into(),
             port,

@@ -1,6 +1,7 @@
 //! A MySQL or PostgreSQL server as a read-only catalog.
 
 mod columns;
+mod driver;
 mod jdbc;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -27,10 +28,20 @@ use table::RemoteTable;
 #[derive(Debug)]
 pub struct DatabaseCatalog {
     server: Arc<Server>,
-    databases: BTreeMap<String, Arc<Database>>,
+    databases: BTreeMap<String, Arc<ServerDatabase>>,
 }
 
 impl DatabaseCatalog {
+    /// The one place that connecting would reach, as `mysql://host:port` or `postgresql://host:port`.
+    pub fn address(properties: &Options) -> Result<String> {
+        let address = jdbc::Address::parse(properties)?;
+        if address.authority.is_some() {
+            return datafusion::common::plan_err!("this session may not use sslrootcert");
+        }
+        let scheme = if address.vendor == jdbc::Vendor::MySql { "mysql" } else { "postgresql" };
+        Ok(format!("{scheme}://{}", address.name))
+    }
+
     /// `properties` are those of Doris's CREATE CATALOG.
     pub async fn connect(properties: &Options) -> Result<Self> {
         Self::list(Arc::new(Server::connect(Address::parse(properties)?).await?)).await
@@ -49,8 +60,10 @@ impl DatabaseCatalog {
                 .into_iter()
                 .map(|table| (table, OnceCell::new()))
                 .collect();
-            databases
-                .insert(name.clone(), Arc::new(Database { server: server.clone(), name, tables }));
+            databases.insert(
+                name.clone(),
+                Arc::new(ServerDatabase { server: server.clone(), name, tables }),
+            );
         }
         Ok(Self { server, databases })
     }
@@ -89,14 +102,14 @@ impl CatalogProvider for DatabaseCatalog {
 }
 
 #[derive(Debug)]
-struct Database {
+struct ServerDatabase {
     server: Arc<Server>,
     name: String,
     tables: BTreeMap<String, OnceCell<Arc<RemoteTable>>>,
 }
 
 #[async_trait]
-impl SchemaProvider for Database {
+impl SchemaProvider for ServerDatabase {
     fn table_names(&self) -> Vec<String> {
         self.tables.keys().cloned().collect()
     }

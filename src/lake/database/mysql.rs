@@ -8,8 +8,8 @@ use datafusion_table_providers_common::sql::db_connection_pool::dbconnection::As
 use datafusion_table_providers_mysql::conn::MySQLConnection;
 use mysql_async::{OptsBuilder, Pool, PoolConstraints, PoolOpts, SslOpts};
 
+use super::driver::{Driver, DriverResult};
 use super::jdbc::{Address, Tls};
-use super::server::{Driver, Reply};
 
 const CONNECTIONS: PoolConstraints = PoolConstraints::new(0, 100).unwrap();
 
@@ -39,26 +39,26 @@ impl MySql {
         Self(Pool::new(options))
     }
 
-    async fn connection(&self) -> Reply<MySQLConnection> {
+    async fn connection(&self) -> DriverResult<MySQLConnection> {
         Ok(MySQLConnection::new(self.0.get_conn().await?))
     }
 }
 
 #[async_trait]
 impl Driver for MySql {
-    async fn databases(&self) -> Reply<Vec<String>> {
+    async fn databases(&self) -> DriverResult<Vec<String>> {
         Ok(self.connection().await?.schemas().await?)
     }
 
-    async fn tables(&self, database: &str) -> Reply<Vec<String>> {
+    async fn tables(&self, database: &str) -> DriverResult<Vec<String>> {
         Ok(self.connection().await?.tables(database).await?)
     }
 
-    async fn ask(&self, sql: String) -> Reply<SendableRecordBatchStream> {
+    async fn ask(&self, sql: String) -> DriverResult<SendableRecordBatchStream> {
         self.scan(sql).await
     }
 
-    async fn scan(&self, sql: String) -> Reply<SendableRecordBatchStream> {
+    async fn scan(&self, sql: String) -> DriverResult<SendableRecordBatchStream> {
         self.connection().await?.query_arrow(&sql, &[], None).await
     }
 }

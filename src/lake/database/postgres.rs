@@ -13,8 +13,8 @@ use futures::TryStreamExt;
 use postgres_native_tls::MakeTlsConnector;
 use tokio::runtime::Handle;
 
+use super::driver::{Driver, DriverResult, postgres_literal, texts};
 use super::jdbc::{Address, Tls};
-use super::server::{Driver, Reply, postgres_literal, texts};
 
 pub struct Postgres {
     /// As datafusion-table-providers spells them.
@@ -24,7 +24,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub async fn connect(address: &Address) -> Reply<Self> {
+    pub async fn connect(address: &Address) -> DriverResult<Self> {
         // The library pastes these into a connection string.
         let quoted =
             |text: &String| format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"));
@@ -50,18 +50,18 @@ impl Postgres {
     }
 }
 
-async fn new_pool(parameters: &HashMap<String, String>) -> Reply<PostgresConnectionPool> {
+async fn new_pool(parameters: &HashMap<String, String>) -> DriverResult<PostgresConnectionPool> {
     Ok(PostgresConnectionPool::new(to_secret_map(parameters.clone())).await?)
 }
 
 #[async_trait]
 impl Driver for Postgres {
-    async fn databases(&self) -> Reply<Vec<String>> {
+    async fn databases(&self) -> DriverResult<Vec<String>> {
         Ok(self.pool.connect_direct().await?.schemas().await?)
     }
 
     /// The library's own list leaves the views out.
-    async fn tables(&self, database: &str) -> Reply<Vec<String>> {
+    async fn tables(&self, database: &str) -> DriverResult<Vec<String>> {
         let sql = format!(
             "SELECT relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
              WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname = {}",
@@ -70,13 +70,13 @@ impl Driver for Postgres {
         Ok(texts(self.ask(sql).await?).await?.into_iter().map(|[name]| name).collect())
     }
 
-    async fn ask(&self, sql: String) -> Reply<SendableRecordBatchStream> {
+    async fn ask(&self, sql: String) -> DriverResult<SendableRecordBatchStream> {
         self.pool.connect_direct().await?.query_arrow(&sql, &[], None).await
     }
 
     /// A pool would hand out a connection whose rows are still coming, and has no way to discard one.
     /// So each scan has a pool to itself.
-    async fn scan(&self, sql: String) -> Reply<SendableRecordBatchStream> {
+    async fn scan(&self, sql: String) -> DriverResult<SendableRecordBatchStream> {
         let connection = new_pool(&self.parameters).await?.connect_direct().await?;
         let scan = CancelOnDrop { connection, runtime: Handle::current(), has_ended: false };
         let rows = scan.connection.query_arrow(&sql, &[], None).await?;

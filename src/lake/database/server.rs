@@ -4,52 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, exec_datafusion_err};
-use datafusion::execution::SendableRecordBatchStream;
 use futures::{Stream, TryFutureExt, TryStreamExt};
 
-use super::jdbc::{Address, Engine};
+use super::driver::{Driver, DriverResult, texts};
+use super::jdbc::{Address, Vendor};
 
 /// For connecting, and for questions about the catalog.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub type Reply<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
-
-/// What differs between the engines' clients.
-#[async_trait]
-pub trait Driver: Send + Sync {
-    async fn databases(&self) -> Reply<Vec<String>>;
-    /// With the views.
-    async fn tables(&self, database: &str) -> Reply<Vec<String>>;
-    /// For a short question about the catalog.
-    async fn ask(&self, sql: String) -> Reply<SendableRecordBatchStream>;
-    /// Nothing else uses the scan's connection until the rows are read or dropped.
-    async fn scan(&self, sql: String) -> Reply<SendableRecordBatchStream>;
-}
-
-/// The rows of an answer, as text.
-pub async fn texts<const N: usize>(
-    mut batches: SendableRecordBatchStream,
-) -> Reply<Vec<[String; N]>> {
-    let mut rows = Vec::new();
-    while let Some(batch) = batches.try_next().await? {
-        for row in 0..batch.num_rows() {
-            let cells = batch.columns().iter().map(|column| array_value_to_string(column, row));
-            rows.extend(<[String; N]>::try_from(cells.collect::<Result<Vec<_>, _>>()?));
-        }
-    }
-    Ok(rows)
-}
-
-pub fn postgres_literal(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"))
-}
-
 pub struct Server {
-    pub engine: Engine,
+    pub vendor: Vendor,
     name: String,
     patience: Duration,
     driver: Box<dyn Driver>,
@@ -64,7 +30,7 @@ impl fmt::Debug for Server {
 async fn within<T>(
     server: &str,
     patience: Duration,
-    work: impl Future<Output = Reply<T>>,
+    work: impl Future<Output = DriverResult<T>>,
 ) -> Result<T> {
     match tokio::time::timeout(patience, work).await {
         Ok(reply) => {
@@ -90,24 +56,24 @@ async fn within<T>(
 impl Server {
     pub async fn connect(address: Address) -> Result<Self> {
         let driver = async {
-            match address.engine {
+            match address.vendor {
                 #[cfg(feature = "mysql")]
-                Engine::MySql => {
+                Vendor::MySql => {
                     Ok(Box::new(super::mysql::MySql::new(&address)) as Box<dyn Driver>)
                 }
                 #[cfg(feature = "postgres")]
-                Engine::Postgres => {
+                Vendor::Postgres => {
                     Ok(Box::new(super::postgres::Postgres::connect(&address).await?)
                         as Box<dyn Driver>)
                 }
                 #[cfg(not(feature = "mysql"))]
-                Engine::MySql => Err(crate::missing_feature("mysql").into()),
+                Vendor::MySql => Err(crate::frontend::missing_feature("mysql").into()),
                 #[cfg(not(feature = "postgres"))]
-                Engine::Postgres => Err(crate::missing_feature("postgres").into()),
+                Vendor::Postgres => Err(crate::frontend::missing_feature("postgres").into()),
             }
         };
         let driver = within(&address.name, PATIENCE, driver).await?;
-        Ok(Self { engine: address.engine, name: address.name, patience: address.patience, driver })
+        Ok(Self { vendor: address.vendor, name: address.name, patience: address.patience, driver })
     }
 
     pub async fn databases(&self) -> Result<Vec<String>> {

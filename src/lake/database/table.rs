@@ -23,7 +23,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::StreamExt;
 
 use super::columns::{self, quote};
-use super::jdbc::Engine;
+use super::jdbc::Vendor;
 use super::server::Server;
 
 #[derive(Debug)]
@@ -38,10 +38,10 @@ pub struct RemoteTable {
 
 impl RemoteTable {
     pub async fn open(server: Arc<Server>, database: &str, table: &str) -> Result<Self> {
-        let name = format!("{}.{}", quote(server.engine, database)?, quote(server.engine, table)?);
-        let columns = match server.engine {
-            Engine::MySql => columns::of_mysql(&server, database, table).await?,
-            Engine::Postgres => columns::of_postgres(&server, &name).await?,
+        let name = format!("{}.{}", quote(server.vendor, database)?, quote(server.vendor, table)?);
+        let columns = match server.vendor {
+            Vendor::MySql => columns::of_mysql(&server, database, table).await?,
+            Vendor::Postgres => columns::of_postgres(&server, &name).await?,
         };
         let (fields, expressions): (Vec<_>, _) =
             columns.into_iter().map(|column| (column.field, column.expression)).unzip();
@@ -56,7 +56,7 @@ impl RemoteTable {
             return None;
         };
         let (column, value) = (
-            quote(self.server.engine, &left.try_as_col()?.name).ok()?,
+            quote(self.server.vendor, &left.try_as_col()?.name).ok()?,
             right.as_literal().filter(|value| !value.is_null())?,
         );
         let value = match value.data_type() {
@@ -78,7 +78,7 @@ impl RemoteTable {
         let time = DateTime::from_timestamp_micros(microseconds)
             .filter(|time| (1971..2038).contains(&time.year()))?;
         let offset =
-            if zone.is_some() && self.server.engine == Engine::Postgres { "+00" } else { "" };
+            if zone.is_some() && self.server.vendor == Vendor::Postgres { "+00" } else { "" };
         (rounded.cast_to(&value.data_type()).ok()? == *value)
             .then(|| format!("'{}{offset}'", time.naive_utc()))
     }
@@ -143,7 +143,7 @@ impl TableProvider for RemoteTable {
             self.name
         );
         let schema = project_schema(&self.schema, projection)?;
-        let scan = Scan { server: self.server.clone(), sql, schema: schema.clone() };
+        let scan = ServerScan { server: self.server.clone(), sql, schema: schema.clone() };
         Ok(Arc::new(StreamingTableExec::try_new(
             schema,
             vec![Arc::new(scan)],
@@ -156,13 +156,13 @@ impl TableProvider for RemoteTable {
 }
 
 #[derive(Debug)]
-struct Scan {
+struct ServerScan {
     server: Arc<Server>,
     sql: String,
     schema: SchemaRef,
 }
 
-impl PartitionStream for Scan {
+impl PartitionStream for ServerScan {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

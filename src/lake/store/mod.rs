@@ -1,51 +1,31 @@
 //! Object stores, created on first use.
 
 mod build;
+mod registry;
 mod reply;
 mod settings;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, LazyLock};
+#[cfg(feature = "collector")]
+use std::sync::Arc;
+use std::sync::LazyLock;
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::listing::ListingTableUrl;
+#[cfg(feature = "collector")]
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
+#[cfg(feature = "collector")]
 use object_store::ObjectStore;
 use url::{Position, Url};
 
 use super::Options;
-pub use settings::{inherit, is_secret, is_store_option};
-
-/// A host's registry, plus a store from the environment for any bucket that it does not know.
-#[derive(Debug)]
-pub struct LazyStores(pub Arc<dyn ObjectStoreRegistry>);
-
-impl ObjectStoreRegistry for LazyStores {
-    fn register_store(
-        &self,
-        url: &Url,
-        store: Arc<dyn ObjectStore>,
-    ) -> Option<Arc<dyn ObjectStore>> {
-        self.0.register_store(url, store)
-    }
-
-    fn deregister_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
-        self.0.deregister_store(url)
-    }
-
-    fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
-        self.0.get_store(url).or_else(|_| {
-            let store = build::store(url, &Options::new())?;
-            self.0.register_store(url, store.clone());
-            Ok(store)
-        })
-    }
-}
+pub use registry::{LazyStores, with_private_keys};
+pub use settings::{inherit, is_secret, is_store_option, setting_name};
 
 /// A file, a folder or a pattern, and the store that holds it.
 #[derive(Clone, Debug)]
-pub struct Location {
+pub struct StoreLocation {
     /// As the user wrote it.
     pub name: String,
     /// DataFusion finds stores by scheme and bucket. So that two tables in one bucket can have
@@ -53,9 +33,9 @@ pub struct Location {
     pub url: ListingTableUrl,
 }
 
-impl Location {
+impl StoreLocation {
     pub fn open(name: &str, options: &Options, runtime: &RuntimeEnv) -> Result<Self> {
-        let mut url = parse(name)?;
+        let mut url = parse_location(name)?;
         if !options.is_empty() {
             static SALT: LazyLock<RandomState> = LazyLock::new(RandomState::new);
             let store = build::store(url.get_url(), options)?;
@@ -75,7 +55,7 @@ impl Location {
 
     /// Lets plain URLs in this bucket use these options, unless they already have a store.
     pub fn share_store(&self, runtime: &RuntimeEnv) -> Result<()> {
-        let plain = parse(&self.name)?;
+        let plain = parse_location(&self.name)?;
         if runtime.object_store(&plain).is_err() {
             runtime.register_object_store(plain.get_url(), runtime.object_store(&self.url)?);
         }
@@ -85,15 +65,15 @@ impl Location {
 
 /// A folder that need not exist yet, and its store with the environment's settings.
 #[cfg(feature = "collector")]
-pub fn open_folder(name: &str) -> Result<(Location, Arc<dyn ObjectStore>)> {
+pub fn open_folder(name: &str) -> Result<(StoreLocation, Arc<dyn ObjectStore>)> {
     let host = Arc::new(datafusion::execution::object_store::DefaultObjectStoreRegistry::new());
-    let url = parse(&if name.is_empty() || name.ends_with('/') {
+    let url = parse_location(&if name.is_empty() || name.ends_with('/') {
         name.into()
     } else {
         format!("{name}/")
     })?;
     let store = LazyStores(host).get_store(url.get_url())?;
-    Ok((Location { name: name.into(), url }, store))
+    Ok((StoreLocation { name: name.into(), url }, store))
 }
 
 /// Whether `text` is a URL with a password. A slash in that keeps a URL parser from seeing it.
@@ -112,7 +92,7 @@ pub fn url_has_secret(text: &str) -> bool {
     url_has_password(text) || (text.contains("://") && text.contains('?'))
 }
 
-fn parse(name: &str) -> Result<ListingTableUrl> {
+pub fn parse_location(name: &str) -> Result<ListingTableUrl> {
     if url_has_secret(name) {
         return plan_err!("a location cannot hold a password or a query: give keys as options");
     }

@@ -11,15 +11,15 @@ pub struct BriefErrors;
 
 impl HttpConnector for BriefErrors {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Client(ReqwestConnector::default().connect(options)?)))
+        Ok(HttpClient::new(BriefClient(ReqwestConnector::default().connect(options)?)))
     }
 }
 
 #[derive(Debug)]
-struct Client(HttpClient);
+struct BriefClient(HttpClient);
 
 #[async_trait]
-impl HttpService for Client {
+impl HttpService for BriefClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let response = self.0.execute(request).await?;
         if !response.status().is_client_error() {

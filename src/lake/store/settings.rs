@@ -6,7 +6,7 @@ use crate::lake::Options;
 
 /// A kind of store, and where its settings come from.
 #[derive(Debug)]
-pub struct Service {
+pub struct StoreKind {
     schemes: &'static [&'static str],
     /// Prefixes of options.
     namespaces: &'static [&'static str],
@@ -14,18 +14,18 @@ pub struct Service {
     variables: &'static str,
 }
 
-pub const S3: Service =
-    Service { schemes: &["s3", "s3a"], namespaces: &["aws."], variables: "AWS_" };
-pub const OSS: Service =
-    Service { schemes: &["oss"], namespaces: &["aws.oss.", "aws.", "oss."], variables: "OSS_" };
-pub const GOOGLE: Service =
-    Service { schemes: &["gs"], namespaces: &["gcp."], variables: "GOOGLE_" };
-pub const AZURE: Service = Service {
+pub const S3: StoreKind =
+    StoreKind { schemes: &["s3", "s3a"], namespaces: &["aws."], variables: "AWS_" };
+pub const OSS: StoreKind =
+    StoreKind { schemes: &["oss"], namespaces: &["aws.oss.", "aws.", "oss."], variables: "OSS_" };
+pub const GOOGLE: StoreKind =
+    StoreKind { schemes: &["gs"], namespaces: &["gcp."], variables: "GOOGLE_" };
+pub const AZURE: StoreKind = StoreKind {
     schemes: &["az", "azure", "abfs", "abfss"],
     namespaces: &["azure."],
     variables: "AZURE_",
 };
-const SERVICES: [Service; 4] = [S3, OSS, GOOGLE, AZURE];
+const SERVICES: [StoreKind; 4] = [S3, OSS, GOOGLE, AZURE];
 
 const SYNONYMS: [(&str, &str); 7] = [
     ("access_key_secret", "secret_access_key"),
@@ -39,6 +39,12 @@ const SYNONYMS: [(&str, &str); 7] = [
 
 pub fn is_store_option(key: &str) -> bool {
     SERVICES.iter().any(|service| service.setting(key).is_some())
+}
+
+/// An option's name without its store's prefix, and in one spelling.
+pub fn setting_name(key: &str) -> &str {
+    let names = SERVICES.iter().filter_map(|service| service.setting(key));
+    names.min_by_key(|name| name.len()).unwrap_or(key)
 }
 
 /// Whether the value of an option with this name must never be shown.
@@ -68,7 +74,7 @@ fn overrides(own: &[&str], name: &str) -> bool {
     own.contains(&name) || (is_credential(name) && own.iter().any(|name| is_credential(name)))
 }
 
-impl Service {
+impl StoreKind {
     pub fn serves(&self, scheme: &str) -> bool {
         self.schemes.contains(&scheme)
     }

@@ -18,20 +18,9 @@ use datafusion::arrow::error::ArrowError;
 use super::cell::{Block, Cell, Columns, excerpt};
 use super::guess::{fits_double, is_plain_number, proves_decimal_comma};
 use super::json::{read_array, read_object};
-use super::moment::{DateOrder, Moment, is_instant};
+use super::moment::{Moment, is_instant};
+use super::spelling::Spelling;
 use crate::kernel::calendar::{Clock, Days};
-
-/// How a table writes its values.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Spelling<'a> {
-    /// The type is our guess, so a value must fit it exactly: nobody asked for `007` to become 7.
-    pub inferred: bool,
-    pub date_order: Option<DateOrder>,
-    pub timestamp_format: Option<&'a str>,
-    /// The session's: where a wall clock becomes an instant, and an instant a wall clock.
-    pub zone: Option<&'a str>,
-    pub decimal_comma: bool,
-}
 
 #[derive(Debug)]
 pub struct Bad {
@@ -49,7 +38,7 @@ impl From<ArrowError> for Bad {
 type Why = Option<&'static str>;
 
 pub fn convert(cells: &[Cell], data_type: &DataType, spelling: &Spelling) -> Result<ArrayRef, Bad> {
-    let column = Column { cells, data_type, spelling };
+    let column = CellColumn { cells, data_type, spelling };
     let parsed: ArrayRef = match data_type {
         DataType::List(element) => return column.lists(element),
         DataType::Struct(fields) => return column.structs(fields),
@@ -69,13 +58,13 @@ pub fn convert(cells: &[Cell], data_type: &DataType, spelling: &Spelling) -> Res
     Err(column.bad(row.unwrap_or_default(), None))
 }
 
-struct Column<'a> {
+struct CellColumn<'a> {
     cells: &'a [Cell<'a>],
     data_type: &'a DataType,
     spelling: &'a Spelling<'a>,
 }
 
-impl Column<'_> {
+impl CellColumn<'_> {
     fn bad(&self, row: usize, why: Why) -> Bad {
         let text = excerpt(self.cells[row].text().unwrap_or_default());
         let why = why.map_or_else(|| format!("is not of type {}", self.data_type), String::from);

@@ -149,6 +149,13 @@ impl Guess {
     }
 }
 
+/// Whether the `values` would make a column of another type than text.
+pub fn is_typed<'a>(values: impl IntoIterator<Item = &'a str>) -> bool {
+    let mut guess = Guess::default();
+    guess.observe(&Vec::from_iter(values.into_iter().map(Cell::Bare)), &Spelling::default());
+    guess.data_type() != DataType::Utf8View
+}
+
 /// Whether a number would be written like this: `007` and `+4917` are names.
 #[inline]
 pub fn is_plain_number(text: &str) -> bool {

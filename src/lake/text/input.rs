@@ -13,9 +13,9 @@ use object_store::{ObjectMeta, ObjectStore};
 
 use super::TextOptions;
 use crate::lake::compression::{self, Chunks, decompress};
+use crate::lake::file::shown;
 use crate::lake::foreign;
-use crate::lake::format::FormatKind;
-use crate::lake::listing::shown;
+use crate::lake::kind::FormatKind;
 use crate::lake::source::fetch;
 
 /// Bytes in one request. No request stays open while its reader is busy elsewhere.

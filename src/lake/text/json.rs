@@ -14,12 +14,12 @@ pub struct Json {
 
 /// Why a value could not be read.
 #[derive(Debug)]
-pub enum Stop {
+pub enum JsonFault {
     CutShort,
     Wrong(String),
 }
 
-impl From<JiterError> for Stop {
+impl From<JiterError> for JsonFault {
     fn from(error: JiterError) -> Self {
         use JsonErrorType::*;
         match error.error_type {
@@ -34,7 +34,7 @@ impl From<JiterError> for Stop {
     }
 }
 
-impl Stop {
+impl JsonFault {
     pub fn problem(self) -> String {
         match self {
             Self::CutShort => "the JSON is cut short".into(),
@@ -74,7 +74,7 @@ impl Splitter for Json {
                         });
                         length
                     }
-                    Err(Stop::CutShort) if !last => {
+                    Err(JsonFault::CutShort) if !last => {
                         for column in 0..block.columns.len() {
                             if block.is_set(column) {
                                 block.columns[column].pop();
@@ -87,7 +87,7 @@ impl Splitter for Json {
             };
         }
         if last && self.in_array {
-            return Err(Fault::new(text.trim_end().len(), Stop::CutShort.problem()));
+            return Err(Fault::new(text.trim_end().len(), JsonFault::CutShort.problem()));
         }
         Ok(block)
     }
@@ -98,22 +98,22 @@ pub fn read_object<'a>(
     text: &'a str,
     block: &mut Block<'a>,
     columns: &mut Columns,
-) -> Result<usize, Stop> {
+) -> Result<usize, JsonFault> {
     if !text.starts_with('{') {
         let line = text.lines().next().unwrap_or_default();
-        return Err(Stop::Wrong(format!("'{}' is not a JSON object", excerpt(line))));
+        return Err(JsonFault::Wrong(format!("'{}' is not a JSON object", excerpt(line))));
     }
     let (mut json, row) = (reader(text), block.starts.len());
     let mut key = json.next_object()?;
     while let Some(name) = key {
-        match columns.slot(name).map_err(Stop::Wrong)? {
+        match columns.slot(name).map_err(JsonFault::Wrong)? {
             Some(slot) => {
                 if let Some(rows) = block.last_rows.as_mut().filter(|rows| slot == rows.len()) {
                     rows.push(None);
                     block.columns.push(Vec::new());
                 }
                 if block.is_set(slot) {
-                    return Err(Stop::Wrong(format!(
+                    return Err(JsonFault::Wrong(format!(
                         "the key '{name}' occurs twice, letter case aside"
                     )));
                 }
@@ -131,7 +131,7 @@ pub fn read_object<'a>(
 }
 
 /// Appends the elements of the array `text`.
-pub fn read_array<'a>(text: &'a str, elements: &mut Vec<Cell<'a>>) -> Result<(), Stop> {
+pub fn read_array<'a>(text: &'a str, elements: &mut Vec<Cell<'a>>) -> Result<(), JsonFault> {
     let mut json = reader(text);
     let mut next = json.next_array()?;
     while let Some(peek) = next {

@@ -18,8 +18,10 @@ mod moment;
 mod opener;
 mod options;
 mod quoting;
+mod records;
 mod serialize;
 mod sniff;
+mod spelling;
 mod write;
 
 use std::sync::Arc;
@@ -41,16 +43,17 @@ use datafusion::physical_plan::ExecutionPlan;
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::Options;
-use super::format::FormatKind;
-use super::source::Source;
+use super::kind::FormatKind;
+use super::source::ReaderSource;
 pub use cell::Cell;
 use cell::{Columns, Splitter};
-pub use convert::{Spelling, convert};
+pub use convert::convert;
 pub use guess::Guess;
 use input::Input;
 pub use json::read_value;
 pub use options::{TextOptions, flag};
 pub use serialize::{Texts, hive_format};
+pub use spelling::Spelling;
 
 /// How much text is read to infer a table's types.
 const STUDIED_BYTES: usize = 32 << 20;
@@ -240,8 +243,8 @@ impl FileFormat for TextFormat {
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
         let options = self.options.clone();
-        Arc::new(Source::new(options.name(), schema, move |wanted| {
-            Arc::new(opener::Opener::new(wanted, options.clone()))
+        Arc::new(ReaderSource::new(options.name(), schema, move |wanted| {
+            Arc::new(opener::TextOpener::new(wanted, options.clone()))
         }))
     }
 }

@@ -15,7 +15,7 @@ use super::{Input, TextOptions, convert, splitter};
 use crate::lake::source::Wanted;
 
 #[derive(Clone)]
-pub struct Opener {
+pub struct TextOpener {
     store: Arc<dyn ObjectStore>,
     is_local: bool,
     options: Arc<TextOptions>,
@@ -23,7 +23,7 @@ pub struct Opener {
     output: SchemaRef,
 }
 
-impl FileOpener for Opener {
+impl FileOpener for TextOpener {
     fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
         let opener = self.clone();
         Ok(Box::pin(async move {
@@ -48,7 +48,7 @@ impl FileOpener for Opener {
     }
 }
 
-impl Opener {
+impl TextOpener {
     pub fn new(wanted: Wanted, options: Arc<TextOptions>) -> Self {
         let Wanted { store, is_local, table, columns, output } = wanted;
         let mut columns = Columns::new(table.file_schema().fields(), &columns, options.inferred);

@@ -7,13 +7,14 @@ use datafusion::datasource::file_format::file_compression_type::FileCompressionT
 use encoding_rs::{Encoding, UTF_8};
 
 use super::cell::Block;
-use super::convert::Spelling;
 use super::moment::DateOrder;
-use super::quoting::NULL_MARK;
+use super::spelling::Spelling;
 use crate::kernel::choose;
 use crate::lake::Options;
 use crate::lake::compression::Compression;
-use crate::lake::format::FormatKind;
+use crate::lake::kind::FormatKind;
+
+pub const NULL_MARK: &str = r"\N";
 
 const COMMON: [&str; 6] =
     ["compression", "encoding", "date_order", "timestamp_format", "time_zone", "skip_rows"];

@@ -3,11 +3,12 @@
 //! In a file that quotes sparingly, quotes say "this is text, as it stands": `""` is not NULL, and
 //! `"total"` is no row of totals. In a file that quotes as a habit they say nothing.
 
-use super::csv::{Record, Records};
-use super::sniff::{DELIMITERS, is_typed};
+use super::guess::is_typed;
+use super::options::NULL_MARK;
+use super::records::{CsvRecord, CsvRecords};
 use super::{Cell, TextOptions};
 
-pub const NULL_MARK: &str = r"\N";
+pub const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// Whether `text` would read as something else without quotes, in any layout.
 pub fn needs_quotes(text: &str) -> bool {
@@ -41,7 +42,12 @@ pub struct Quoting {
 }
 
 impl Quoting {
-    pub fn of(records: &Records, sample: &[Record], delimiter: u8, options: &TextOptions) -> Self {
+    pub fn of(
+        records: &CsvRecords,
+        sample: &[CsvRecord],
+        delimiter: u8,
+        options: &TextOptions,
+    ) -> Self {
         let is_forced = |text: &str| {
             needs_quotes(text)
                 || text == options.null_value

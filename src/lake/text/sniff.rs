@@ -2,23 +2,22 @@
 //! proposal that would drop a row of data is turned down here.
 
 use csv_nose::{Header, Quote, Sniffer};
-use datafusion::arrow::datatypes::DataType;
 
+use super::TextOptions;
 use super::cell::{Cell, Columns, Fault, excerpt};
-use super::csv::Records;
+use super::guess::is_typed;
 use super::hive::check_delimiter;
-use super::quoting::{Quoting, needs_quotes, outline};
-use super::{Guess, Spelling, TextOptions};
+use super::quoting::{DELIMITERS, Quoting, needs_quotes, outline};
+use super::records::CsvRecords;
 
-pub const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_LINES: usize = 200;
 /// The library needs a hundred times the memory of what it is shown.
 const SAMPLE_BYTES: usize = 256 << 10;
 
-type Row<'a> = Vec<&'a str>;
+type SampleRow<'a> = Vec<&'a str>;
 
 #[derive(Debug)]
-pub struct Layout {
+pub struct CsvLayout {
     pub delimiter: u8,
     /// The file sets its fields off with blanks, as in `a, b, c`.
     pub is_padded: bool,
@@ -36,7 +35,7 @@ pub fn sniff(
     last: bool,
     options: &TextOptions,
     columns: &mut Columns,
-) -> Result<Option<(Layout, usize)>, Fault> {
+) -> Result<Option<(CsvLayout, usize)>, Fault> {
     let outline = outline(text, 2 * SAMPLE_LINES, options);
     let lines = outline.split(['\n', '\r']).filter(|line| line.contains(char::is_alphanumeric));
     let lines: Vec<_> = lines.take(SAMPLE_LINES).collect();
@@ -53,11 +52,13 @@ pub fn sniff(
     let delimiter = options.delimiter.unwrap_or_else(|| delimiter(&lines, declared_width));
     let mut delimited = lines.iter().filter(|line| line.contains(char::from(delimiter))).peekable();
     let is_padded = delimited.peek().is_some() && delimited.all(|line| is_padded(line, delimiter));
-    let mut records = Records::read(text, (0, SAMPLE_LINES), last, delimiter, is_padded, options)?;
+    let mut records =
+        CsvRecords::read(text, (0, SAMPLE_LINES), last, delimiter, is_padded, options)?;
     let mut sample = std::mem::take(&mut records.all);
     let quoting = Quoting::of(&records, &sample, delimiter, options);
     sample.retain(|record| !(record.is_empty && quoting.is_habit));
-    let rows: Vec<Row> = sample.iter().map(|record| records.fields(record).collect()).collect();
+    let rows: Vec<SampleRow> =
+        sample.iter().map(|record| records.fields(record).collect()).collect();
     if rows.is_empty() {
         return Ok(None);
     }
@@ -87,7 +88,7 @@ pub fn sniff(
     let is_unlike_rows = signs.labels > 0 && !rows[first].iter().all(|name| needs_quotes(name));
     let header = if is_unlike_rows { text[source.clone()].into() } else { String::new() };
     let quotes_mean_text = !quoting.is_habit;
-    Ok(Some((Layout { delimiter, is_padded, quotes_mean_text, header, slots }, source.end)))
+    Ok(Some((CsvLayout { delimiter, is_padded, quotes_mean_text, header, slots }, source.end)))
 }
 
 fn delimiter(lines: &[&str], declared_width: Option<usize>) -> u8 {
@@ -126,10 +127,10 @@ fn is_padded(line: &str, delimiter: u8) -> bool {
     rest.peek().is_some() && rest.all(|field| field.starts_with(' '))
 }
 
-fn propose(rows: &[Row]) -> Header {
+fn propose(rows: &[SampleRow]) -> Header {
     // A spreadsheet pads a title to the width of the table, which hides it from the library.
     let titles = rows.iter().position(|row| row.last() != Some(&"")).unwrap_or_default();
-    let line = |(index, row): (usize, &Row)| {
+    let line = |(index, row): (usize, &SampleRow)| {
         let fields = row.iter().filter(|field| index >= titles || !field.is_empty());
         fields.map(|field| format!("\"{}\"", field.replace('"', ""))).collect::<Vec<_>>().join(",")
     };
@@ -138,17 +139,11 @@ fn propose(rows: &[Row]) -> Header {
     found.map(|found| found.dialect.header).unwrap_or_default()
 }
 
-pub fn is_typed<'a>(values: impl IntoIterator<Item = &'a str>) -> bool {
-    let mut guess = Guess::default();
-    guess.observe(&Vec::from_iter(values.into_iter().map(Cell::Bare)), &Spelling::default());
-    guess.data_type() != DataType::Utf8View
-}
-
 /// Whether the first `count` rows are shorter than the next, and that one is plainly a header.
-fn are_titles(rows: &[Row], count: usize, columns: &Columns) -> bool {
+fn are_titles(rows: &[SampleRow], count: usize, columns: &Columns) -> bool {
     let Some(header) = rows.get(count) else { return false };
     let (titles, signs) = (&rows[..count], Signs::of(&rows[count..], columns));
-    let filled = |row: &Row| row.iter().rposition(|field| !field.is_empty());
+    let filled = |row: &SampleRow| row.iter().rposition(|field| !field.is_empty());
     titles.iter().all(|title| filled(title) < filled(header))
         && !signs.of_data
         && (signs.labels + signs.names > 0 || titles.iter().all(|title| title.len() == 1))
@@ -166,7 +161,7 @@ struct Signs {
 }
 
 impl Signs {
-    fn of(rows: &[Row], columns: &Columns) -> Self {
+    fn of(rows: &[SampleRow], columns: &Columns) -> Self {
         let (first, rest) = (&rows[0], &rows[1..]);
         let mut signs = Self { width: first.len(), names: 0, labels: 0, of_data: false };
         for (column, &field) in first.iter().enumerate() {
@@ -219,7 +214,11 @@ impl Signs {
 }
 
 /// By name where the names match, else by position.
-fn bind(first: &Row, is_header: bool, columns: &mut Columns) -> Result<Vec<Option<usize>>, String> {
+fn bind(
+    first: &SampleRow,
+    is_header: bool,
+    columns: &mut Columns,
+) -> Result<Vec<Option<usize>>, String> {
     let names = names(first, is_header);
     let found: Vec<_> = names.iter().map(|name| columns.find(name)).collect();
     let (matched, width) = (found.iter().flatten().count(), columns.names.len());
@@ -245,7 +244,7 @@ fn bind(first: &Row, is_header: bool, columns: &mut Columns) -> Result<Vec<Optio
 }
 
 /// A different name for each field.
-fn names(first: &Row, is_header: bool) -> Vec<String> {
+fn names(first: &SampleRow, is_header: bool) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     let name = |(position, field): (usize, &&str)| {
         let mut name = match field.trim() {

@@ -22,7 +22,7 @@ use tokio::task::JoinError;
 
 use super::{TextOptions, serialize};
 use crate::lake::compression::{Compression, compress};
-use crate::lake::format::FormatKind;
+use crate::lake::kind::FormatKind;
 
 #[derive(Debug)]
 pub struct TextSink {

@@ -39,9 +39,9 @@ impl AnalyzerRule for WholeCopies {
         let wrap = |mut plan| {
             if let LogicalPlan::Copy(copy) = &mut plan
                 && let Ok(factory) = file_type_to_format(&copy.file_type)
-                && !factory.is::<Factory>()
+                && !factory.is::<WholeFormatFactory>()
             {
-                copy.file_type = format_as_file_type(Arc::new(Factory(factory)));
+                copy.file_type = format_as_file_type(Arc::new(WholeFormatFactory(factory)));
                 return Ok(Transformed::yes(plan));
             }
             Ok(Transformed::no(plan))
@@ -54,15 +54,15 @@ impl AnalyzerRule for WholeCopies {
 }
 
 #[derive(Debug)]
-struct Factory(Arc<dyn FileFormatFactory>);
+struct WholeFormatFactory(Arc<dyn FileFormatFactory>);
 
-impl GetExt for Factory {
+impl GetExt for WholeFormatFactory {
     fn get_ext(&self) -> String {
         self.0.get_ext()
     }
 }
 
-impl FileFormatFactory for Factory {
+impl FileFormatFactory for WholeFormatFactory {
     fn create(
         &self,
         session: &dyn Session,

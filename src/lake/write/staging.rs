@@ -25,14 +25,14 @@ const REQUESTS_AT_ONCE: usize = 16;
 const HELD_BACK: PutResult = PutResult { e_tag: None, version: None };
 
 #[derive(Debug)]
-enum Content {
+enum StagedContent {
     Whole(PutPayload),
     Parts(Box<dyn MultipartUpload>),
 }
 
 #[derive(Debug)]
 enum Staged {
-    File(Path, Content),
+    File(Path, StagedContent),
     /// A local folder that did not exist before this write.
     Folder(PathBuf),
 }
@@ -93,7 +93,7 @@ impl Transaction {
     }
 }
 
-impl Content {
+impl StagedContent {
     async fn publish(&mut self, store: &Arc<dyn ObjectStore>, path: &Path) -> Result<()> {
         match self {
             Self::Whole(bytes) => store.put(path, std::mem::take(bytes)).await.map(drop),
@@ -135,7 +135,7 @@ impl fmt::Display for Staging {
 #[async_trait]
 impl ObjectStore for Staging {
     async fn put_opts(&self, path: &Path, bytes: PutPayload, _: PutOptions) -> Result<PutResult> {
-        let _ = self.staged.send(Staged::File(self.place(path)?, Content::Whole(bytes)));
+        let _ = self.staged.send(Staged::File(self.place(path)?, StagedContent::Whole(bytes)));
         Ok(HELD_BACK)
     }
 
@@ -203,7 +203,7 @@ impl MultipartUpload for Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         if let Some(upload) = self.upload.take() {
-            let _ = self.staged.send(Staged::File(self.path.clone(), Content::Parts(upload)));
+            let _ = self.staged.send(Staged::File(self.path.clone(), StagedContent::Parts(upload)));
         }
     }
 }

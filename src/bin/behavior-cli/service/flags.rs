@@ -12,7 +12,7 @@ use datafusion_behavior::collector::{
     AccessOptions, BufferOptions, CollectOptions, CompactOptions, DestinationOptions, IndexOptions,
     IpNet, KafkaOptions, KeepIp, SpoolOptions,
 };
-use datafusion_behavior::parse_size;
+use datafusion_behavior::frontend::parse_size;
 use url::Url;
 
 #[derive(Clone, Args)]

@@ -10,15 +10,19 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::sql::parser::{CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, Value, VisitorMut};
 
-use super::BehaviorSession;
-use super::tree::{Flow, explained, walk};
-use crate::lake::store::{Location, is_store_option};
-use crate::lake::{Options, Writes, copy_defaults, open_path};
+use super::policy::AccessPolicy;
+use crate::dialect::tree::{Flow, explained, walk};
+use crate::lake::store::{StoreLocation, is_store_option};
+use crate::lake::{Options, copy_defaults, open_path};
 
 /// A state for planning the `statement`, in which its paths are tables. Each is opened once.
-pub async fn open(state: SessionState, statement: &mut Statement) -> Result<SessionState> {
+pub async fn open(
+    state: SessionState,
+    statement: &mut Statement,
+    policy: &AccessPolicy,
+) -> Result<SessionState> {
     if let Statement::CopyTo(copy) = explained(statement) {
-        open_target(copy, &state)?;
+        open_target(copy, &state, policy)?;
     }
     let mut quoted = Quoted::default();
     walk(statement, &mut quoted)?;
@@ -28,6 +32,7 @@ pub async fn open(state: SessionState, statement: &mut Statement) -> Result<Sess
         let is_path = reference.schema().is_none() && quoted.0.contains(&name);
         if is_path && !state.schema_for_ref(reference).is_ok_and(|schema| schema.table_exist(&name))
         {
+            policy.check_location(&name, [])?;
             tables.insert(name.clone(), open_path(&state, &name).await?);
         }
     }
@@ -66,14 +71,19 @@ impl UrlTableFactory for Opened {
 }
 
 /// Takes the store's options out of the statement, so that no plan holds or shows them.
-fn open_target(copy: &mut CopyToStatement, state: &SessionState) -> Result<()> {
+fn open_target(
+    copy: &mut CopyToStatement,
+    state: &SessionState,
+    policy: &AccessPolicy,
+) -> Result<()> {
     let for_store = copy.options.extract_if(.., |(key, _)| is_store_option(&key.to_lowercase()));
     let options: Options = for_store
         .map(|(key, value)| {
             (key.to_lowercase(), value.clone().into_string().unwrap_or_else(|| value.to_string()))
         })
         .collect();
-    let location = Location::open(&copy.target, &options, state.runtime_env())?;
+    policy.check_location(&copy.target, &options)?;
+    let location = StoreLocation::open(&copy.target, &options, state.runtime_env())?;
     if copy.target.contains("://") {
         copy.target = location.url.to_string();
     }
@@ -92,14 +102,4 @@ fn open_target(copy: &mut CopyToStatement, state: &SessionState) -> Result<()> {
     let implied = implied.into_iter().map(|(key, value)| (key, Value::SingleQuotedString(value)));
     copy.options.splice(0..0, implied);
     Ok(())
-}
-
-impl BehaviorSession {
-    /// Waits until every COPY and INSERT has ended, and those that were dropped have removed what
-    /// they wrote. Call it before shutting the runtime down.
-    pub async fn writes_ended(&self) {
-        if let Some(writes) = self.context.copied_config().get_extension::<Writes>() {
-            writes.ended().await;
-        }
-    }
 }

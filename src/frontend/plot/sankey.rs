@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::chart::{shown, too_many};
+use super::label::{shown, too_many};
 
 const MOST_STEPS: usize = 12;
 const MOST_NODES_IN_STEP: usize = 30;
 const GAP: f64 = 0.025;
 
-pub struct Node {
+pub struct SankeyNode {
     pub step: usize,
     pub label: String,
     /// The same for all nodes with this label.
@@ -18,7 +18,7 @@ pub struct Node {
     pub height: f64,
 }
 
-pub struct Flow {
+pub struct SankeyFlow {
     /// The node that it leaves.
     pub from: usize,
     /// Its upper edge at both ends.
@@ -28,8 +28,8 @@ pub struct Flow {
 
 pub struct Sankey {
     pub steps: usize,
-    pub nodes: Vec<Node>,
-    pub flows: Vec<Flow>,
+    pub nodes: Vec<SankeyNode>,
+    pub flows: Vec<SankeyFlow>,
 }
 
 impl Sankey {
@@ -67,7 +67,7 @@ impl Sankey {
             for &(key @ (step, label), value) in *step {
                 let unused = colours.len();
                 indices.insert(key, nodes.len());
-                nodes.push(Node {
+                nodes.push(SankeyNode {
                     step,
                     label: shown(label),
                     colour: *colours.entry(label).or_insert(unused),
@@ -88,7 +88,7 @@ impl Sankey {
             let tops = [free[from][0], free[to][1]];
             free[from][0] += height;
             free[to][1] += height;
-            Flow { from, tops, height }
+            SankeyFlow { from, tops, height }
         };
         Ok(Self { steps: steps.len(), flows: moves.into_iter().map(flow).collect(), nodes })
     }

@@ -4,8 +4,8 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::brief;
 use super::chart::{Bar, Chart, Grid, MOST_SERIES, range};
+use super::label::brief;
 use super::sankey::Sankey;
 use super::terminal::width;
 

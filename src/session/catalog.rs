@@ -8,56 +8,17 @@ use datafusion::catalog::{
     CatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider, SchemaProvider,
 };
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::{DataFrame, SessionContext, ident, lit};
 use datafusion::sql::parser::CreateExternalTable;
 use datafusion::sql::planner::IdentNormalizer;
-use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ObjectNamePart, Value};
+use datafusion::sql::sqlparser::ast::{Ident, ObjectNamePart, Value};
 
-use super::clauses::is_harmless;
 use super::servers;
-use crate::lake::store::{self, Location, is_store_option};
+use crate::dialect::{CatalogCommand, HOME, Listed, is_harmless};
+use crate::lake::store::{self, StoreLocation, is_store_option};
 use crate::lake::{AUTO_CREATE, Options};
-
-/// Doris's name for the session's own catalog.
-pub const HOME: &str = "internal";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listed {
-    Catalogs,
-    Databases,
-    Tables,
-}
-
-pub enum CatalogCommand {
-    CreateDatabase {
-        name: ObjectName,
-        if_not_exists: bool,
-        properties: Options,
-    },
-    DropDatabase {
-        name: ObjectName,
-        if_exists: bool,
-    },
-    CreateCatalog {
-        name: Ident,
-        if_not_exists: bool,
-        properties: Options,
-    },
-    DropCatalog {
-        name: Ident,
-        if_exists: bool,
-    },
-    RefreshCatalog(Ident),
-    Use(ObjectName),
-    Switch(Ident),
-    /// `parent` may have no parts.
-    Show {
-        listed: Listed,
-        parent: ObjectName,
-        pattern: Option<String>,
-    },
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Database {
@@ -65,8 +26,8 @@ struct Database {
     name: String,
 }
 
+/// What an engine knows of its catalogs beyond what DataFusion does.
 pub struct Catalogs {
-    context: SessionContext,
     pub home: String,
     /// Where SWITCH leads.
     first_database: String,
@@ -75,16 +36,27 @@ pub struct Catalogs {
 }
 
 impl Catalogs {
-    pub fn new(context: SessionContext) -> Self {
-        let defaults = context.copied_config().options().catalog.clone();
+    pub fn new(state: &SessionState) -> Self {
+        let defaults = state.config_options().catalog.clone();
         Self {
-            context,
             home: defaults.default_catalog,
             first_database: defaults.default_schema,
             properties: Mutex::default(),
         }
     }
 
+    pub fn seen_from<'a>(&'a self, context: &'a SessionContext) -> SessionCatalogs<'a> {
+        SessionCatalogs { shared: self, context }
+    }
+}
+
+/// The catalogs as one session sees them, from its current database.
+pub struct SessionCatalogs<'a> {
+    shared: &'a Catalogs,
+    context: &'a SessionContext,
+}
+
+impl SessionCatalogs<'_> {
     pub async fn run(&self, command: CatalogCommand) -> Result<DataFrame> {
         match command {
             CatalogCommand::CreateDatabase { name, if_not_exists, properties } => {
@@ -133,7 +105,7 @@ impl Catalogs {
             CatalogCommand::Switch(name) => {
                 let catalog = self.catalog_name(&name);
                 self.catalog(&catalog)?;
-                self.enter(Database { catalog, name: self.first_database.clone() });
+                self.enter(Database { catalog, name: self.shared.first_database.clone() });
             }
             CatalogCommand::Show { listed, parent, pattern } => {
                 return self.show(listed, &parent.0, pattern);
@@ -183,7 +155,7 @@ impl Catalogs {
                 self.context.runtime_env(),
             );
             // Its tables may bring the keys that are missing here.
-            if let Ok(location) = Location::open(location, &options, &runtime) {
+            if let Ok(location) = StoreLocation::open(location, &options, &runtime) {
                 location.share_store(&runtime)?;
             }
         }
@@ -196,13 +168,16 @@ impl Catalogs {
     fn drop_catalog(&self, name: &str) -> Result<()> {
         let all = self.context.state().catalog_list().clone();
         let Some(all) =
-            all.downcast_ref::<MemoryCatalogProviderList>().filter(|_| name != self.home)
+            all.downcast_ref::<MemoryCatalogProviderList>().filter(|_| name != self.shared.home)
         else {
             return plan_err!("the session cannot drop this catalog");
         };
         all.catalogs.remove(name);
         if self.database(&[])?.catalog == name {
-            self.enter(Database { catalog: self.home.clone(), name: self.first_database.clone() });
+            self.enter(Database {
+                catalog: self.shared.home.clone(),
+                name: self.shared.first_database.clone(),
+            });
         }
         Ok(())
     }
@@ -213,21 +188,21 @@ impl Catalogs {
         parent: &[ObjectNamePart],
         pattern: Option<String>,
     ) -> Result<DataFrame> {
-        let (column, mut names) = match (listed, parent) {
+        let mut names: Vec<_> = match (listed, parent) {
             (Listed::Catalogs, _) => {
-                let shown = |name: String| if name == self.home { HOME.into() } else { name };
-                ("catalog", self.context.catalog_names().into_iter().map(shown).collect())
+                let shown =
+                    |name: String| if name == self.shared.home { HOME.into() } else { name };
+                self.context.catalog_names().into_iter().map(shown).collect()
             }
-            (Listed::Databases, []) => {
-                ("database", self.catalog(&self.database(&[])?.catalog)?.schema_names())
-            }
+            (Listed::Databases, []) => self.catalog(&self.database(&[])?.catalog)?.schema_names(),
             (Listed::Databases, [ObjectNamePart::Identifier(name)]) => {
-                ("database", self.catalog(&self.catalog_name(name))?.schema_names())
+                self.catalog(&self.catalog_name(name))?.schema_names()
             }
             (Listed::Databases, _) => return plan_err!("a catalog's name has one part"),
-            (Listed::Tables, _) => ("table", self.schema(&self.database(parent)?)?.table_names()),
+            (Listed::Tables, _) => self.schema(&self.database(parent)?)?.table_names(),
         };
         names.sort();
+        let column = listed.column();
         let names: ArrayRef = Arc::new(StringArray::from(names));
         let all = self.context.read_batch(RecordBatch::try_from_iter([(column, names)])?)?;
         all.filter(ident(column).like(lit(pattern.as_deref().unwrap_or("%"))))
@@ -248,7 +223,11 @@ impl Catalogs {
     }
 
     fn catalog_name(&self, name: &Ident) -> String {
-        if name.value.eq_ignore_ascii_case(HOME) { self.home.clone() } else { normalize(name) }
+        if name.value.eq_ignore_ascii_case(HOME) {
+            self.shared.home.clone()
+        } else {
+            normalize(name)
+        }
     }
 
     fn catalog(&self, name: &str) -> Result<Arc<dyn CatalogProvider>> {
@@ -271,7 +250,7 @@ impl Catalogs {
     }
 
     fn properties(&self) -> MutexGuard<'_, HashMap<Database, Options>> {
-        self.properties.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.properties.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

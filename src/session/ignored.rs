@@ -4,7 +4,7 @@ use datafusion::common::{DataFusionError, Result, not_impl_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{GroupByExpr, Select, SelectItem, TableFactor, VisitorMut};
 
-use super::tree::{Flow, flow, walk};
+use crate::dialect::tree::{Flow, flow, walk};
 
 pub fn refuse(statement: &mut Statement) -> Result<()> {
     walk(statement, &mut Refuser)

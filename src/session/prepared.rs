@@ -9,13 +9,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Execute, LogicalPlanBuilder, Prepare, cast};
+use datafusion::logical_expr::{Execute, LogicalPlan, LogicalPlanBuilder, Prepare, cast};
 use datafusion::prelude::DataFrame;
 
 #[derive(Debug, Default)]
-pub struct PreparedStatements(Mutex<HashMap<String, Prepare>>);
+pub struct NamedStatements(Mutex<HashMap<String, Prepare>>);
 
-impl PreparedStatements {
+impl NamedStatements {
     pub fn add(&self, statement: Prepare) -> Result<()> {
         let (types, parameters) =
             (statement.fields.len(), statement.input.get_parameter_names()?.len());
@@ -39,7 +39,8 @@ impl PreparedStatements {
         self.all().remove(name).map(drop).ok_or_else(|| unknown(name))
     }
 
-    pub async fn execute(&self, call: Execute, state: SessionState) -> Result<DataFrame> {
+    /// The statement's plan, with the call's values.
+    pub async fn bind(&self, call: Execute, state: SessionState) -> Result<LogicalPlan> {
         let Execute { name, mut parameters } = call;
         let Prepare { fields, input, .. } =
             self.all().get(&name).cloned().ok_or_else(|| unknown(&name))?;
@@ -53,13 +54,13 @@ impl PreparedStatements {
         let columns =
             (1..).zip(parameters).map(|(number, value)| value.alias(format!("${number}")));
         let row = LogicalPlanBuilder::empty(true).project(columns)?.build()?;
-        let row = DataFrame::new(state.clone(), row).collect().await?;
+        let row = DataFrame::new(state, row).collect().await?;
         let values = row
             .iter()
             .flat_map(|row| row.columns())
             .map(|value| ScalarValue::try_from_array(value, 0));
         let values = values.collect::<Result<Vec<_>>>()?;
-        Ok(DataFrame::new(state, input.as_ref().clone().with_param_values(values)?))
+        input.as_ref().clone().with_param_values(values)
     }
 
     fn all(&self) -> MutexGuard<'_, HashMap<String, Prepare>> {

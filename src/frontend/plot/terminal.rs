@@ -3,8 +3,8 @@
 use textplots::{Chart as Canvas, LabelBuilder, LabelFormat, Plot, Shape};
 use unicode_truncate::{Alignment, UnicodeTruncateStr};
 
-use super::brief;
 use super::chart::{Bar, Chart, Grid, range};
+use super::label::brief;
 
 const BAR_WIDTH: f64 = 36.0;
 /// In Braille dots, of which a character has 2 by 4.

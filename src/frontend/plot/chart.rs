@@ -7,15 +7,39 @@ use datafusion::arrow::compute::{cast, sort_to_indices};
 use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use unicode_truncate::UnicodeTruncateStr;
 
+use super::label::{brief, shown, too_many};
 use super::sankey::Sankey;
-use super::{Kind, brief};
-use crate::output::escape_controls;
 
-const LABEL_WIDTH: usize = 32;
 const MOST_LABELS: usize = 200;
 pub const MOST_SERIES: usize = 8;
+
+/// The kinds of picture, and the columns that each takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlotKind {
+    /// Labels, then a number.
+    Bar,
+    /// x and numbers; or x, a series and a number.
+    Line,
+    /// Row, column and a number; or a label and a number for each column.
+    Heatmap,
+    /// A path and a number; or source, target and a number. Only as SVG.
+    Sankey,
+}
+
+impl std::str::FromStr for PlotKind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let kinds = [
+            ("bar", Self::Bar),
+            ("line", Self::Line),
+            ("heatmap", Self::Heatmap),
+            ("sankey", Self::Sankey),
+        ];
+        crate::kernel::choose(name, &kinds)
+    }
+}
 
 pub enum Chart {
     Bars(Vec<Bar>),
@@ -55,15 +79,6 @@ pub fn range(values: impl Iterator<Item = f64>) -> (f64, f64) {
     }
 }
 
-/// A label as it is drawn: one short line that cannot steer a terminal or break XML.
-pub fn shown(label: &str) -> String {
-    let label = escape_controls(label.replace(['\n', '\u{fffe}', '\u{ffff}'], " "));
-    match label.unicode_truncate(LABEL_WIDTH).0 {
-        start if start.len() < label.len() => format!("{start}…"),
-        _ => label,
-    }
-}
-
 fn problem(error: ArrowError) -> String {
     error.to_string()
 }
@@ -96,25 +111,25 @@ fn has_repeats(columns: &[ArrayRef]) -> Result<bool, String> {
 }
 
 impl Chart {
-    pub fn new(kind: Kind, result: &RecordBatch) -> Result<Self, String> {
+    pub fn new(kind: PlotKind, result: &RecordBatch) -> Result<Self, String> {
         let columns = result.columns();
         let chart = match (kind, columns) {
-            (Kind::Bar, [_, rest @ ..]) if rest.iter().any(is_number) => bars(columns)?,
-            (Kind::Line, [_, series, value])
+            (PlotKind::Bar, [_, rest @ ..]) if rest.iter().any(is_number) => bars(columns)?,
+            (PlotKind::Line, [_, series, value])
                 if is_number(value) && (!is_number(series) || has_repeats(&columns[..1])?) =>
             {
                 lines(long_grid(columns)?, &columns[0])?
             }
-            (Kind::Line, [_, _, ..]) if columns[1..].iter().all(is_number) => {
+            (PlotKind::Line, [_, _, ..]) if columns[1..].iter().all(is_number) => {
                 lines(wide_grid(result)?, &columns[0])?
             }
-            (Kind::Heatmap, [_, _, value]) if is_number(value) => {
+            (PlotKind::Heatmap, [_, _, value]) if is_number(value) => {
                 Self::Heatmap(long_grid(columns)?)
             }
-            (Kind::Heatmap, [_, _, ..]) if columns[1..].iter().all(is_number) => {
+            (PlotKind::Heatmap, [_, _, ..]) if columns[1..].iter().all(is_number) => {
                 Self::Heatmap(wide_grid(result)?)
             }
-            (Kind::Sankey, [paths, value])
+            (PlotKind::Sankey, [paths, value])
                 if is_number(value) && matches!(paths.data_type(), DataType::List(_)) =>
             {
                 let paths = paths
@@ -123,7 +138,7 @@ impl Chart {
                     .map(|path| path.map_or(Ok(Vec::new()), |path| texts(&path)));
                 Self::Sankey(Sankey::new(paths.collect::<Result<_, _>>()?, numbers(value)?)?)
             }
-            (Kind::Sankey, [source, target, value]) if is_number(value) => {
+            (PlotKind::Sankey, [source, target, value]) if is_number(value) => {
                 let paths = texts(source)?
                     .into_iter()
                     .zip(texts(target)?)
@@ -147,10 +162,6 @@ impl Chart {
             _ => Ok(chart),
         }
     }
-}
-
-pub fn too_many(what: &str, most: usize) -> String {
-    format!("this plot shows up to {most} {what}: use LIMIT or WHERE")
 }
 
 fn bars(columns: &[ArrayRef]) -> Result<Chart, String> {

@@ -1,0 +1,74 @@
+//! What sessions share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionContext;
+
+use super::catalog::Catalogs;
+use super::policy::AccessPolicy;
+use super::{BehaviorSession, Dialect};
+use crate::builder::BehaviorBuilder;
+use crate::lake::store::with_private_keys;
+use crate::{calendar, dialect};
+
+/// The catalog, the object stores and the memory pool that several sessions share.
+///
+/// Each session starts with the engine's settings, and then has its own: its USE, its SET, its
+/// prepared statements, and the keys that its bare URLs use. Clones are the same engine.
+///
+/// ```
+/// use datafusion::execution::SessionStateBuilder;
+/// use datafusion_behavior::{AccessPolicy, Dialect, Engine, Outcome};
+///
+/// # #[tokio::main] async fn main() -> datafusion::error::Result<()> {
+/// let engine = Engine::new(SessionStateBuilder::new_with_default_features())?;
+/// let owner = engine.session(Dialect::Doris, AccessPolicy::allow_all());
+/// let guest = engine.session(Dialect::Doris, AccessPolicy::allow_none());
+///
+/// owner.execute("CREATE TABLE log (user_id BIGINT)", Vec::new()).await?;
+/// let reply = guest.execute("INSERT INTO log VALUES ($1)", vec![7_i64.into()]).await?;
+/// assert!(matches!(reply.outcome, Outcome::Count(1)));
+/// assert!(guest.execute("COPY log TO 'log.csv'", Vec::new()).await.is_err());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Engine {
+    /// The state that each session starts from.
+    state: SessionState,
+    catalogs: Arc<Catalogs>,
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Engine").finish_non_exhaustive()
+    }
+}
+
+impl Engine {
+    /// Builds the engine with [`BehaviorBuilder::build_with_behavior`].
+    pub fn new(builder: SessionStateBuilder) -> Result<Self> {
+        let state = builder.build_with_behavior()?;
+        Ok(Self { catalogs: Arc::new(Catalogs::new(&state)), state })
+    }
+
+    /// A new session, whose SQL may reach the files and servers that `policy` allows.
+    pub fn session(&self, dialect: Dialect, policy: AccessPolicy) -> BehaviorSession {
+        let runtime = with_private_keys(self.state.runtime_env());
+        let mut builder = SessionStateBuilder::from(self.state.clone()).with_runtime_env(runtime);
+        calendar::install(&mut builder);
+        if dialect == Dialect::Doris {
+            dialect::install(&mut builder);
+        }
+        BehaviorSession {
+            context: SessionContext::new_with_state(builder.build()),
+            dialect,
+            policy: Arc::new(policy),
+            catalogs: self.catalogs.clone(),
+            prepared: Arc::default(),
+            notify: Arc::new(|_| {}),
+        }
+    }
+}

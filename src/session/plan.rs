@@ -1,0 +1,86 @@
+//! From text to what a statement will do. Nothing here changes a table, a file or a setting.
+
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::{self, LogicalPlan};
+use datafusion::sql::parser::Statement;
+
+use super::{BehaviorSession, Dialect, ignored, limits, paths, time_zone};
+use crate::dialect::{self, CatalogCommand, Command, TableKey, tree};
+use crate::lake;
+
+pub enum Action {
+    Catalog(CatalogCommand),
+    /// `key` has the clauses of a CREATE TABLE that DataFusion's plan cannot hold.
+    Plan {
+        plan: Box<LogicalPlan>,
+        key: Option<TableKey>,
+    },
+}
+
+impl Action {
+    pub fn with_parameters(self, values: Vec<ScalarValue>) -> Result<Self> {
+        match self {
+            _ if values.is_empty() => Ok(self),
+            Self::Plan { plan, key } if plan.get_parameter_names()?.len() == values.len() => {
+                Ok(Self::Plan {
+                    plan: Box::new(plan.replace_params_with_values(&values.into())?),
+                    key,
+                })
+            }
+            _ => plan_err!("the statement does not have {} parameters", values.len()),
+        }
+    }
+}
+
+impl BehaviorSession {
+    pub(super) async fn plan(&self, sql: &str, notices: &mut Vec<String>) -> Result<Action> {
+        let (statement, key) = match self.parse(sql)? {
+            Command::Catalog(command) => {
+                self.policy.check_command(&command)?;
+                return Ok(Action::Catalog(command));
+            }
+            Command::CreateExternalTable(mut table) => {
+                self.catalogs.seen_from(&self.context).complete(&mut table)?;
+                (Statement::CreateExternalTable(table), None)
+            }
+            Command::CreateTable { statement, key } => (statement, key),
+            Command::Other(statement) => (statement, None),
+        };
+        let plan = match self.plan_statement(statement, notices).await? {
+            LogicalPlan::Statement(logical_expr::Statement::Execute(call)) => {
+                self.prepared.bind(call, self.context.state()).await?
+            }
+            plan => time_zone::check(plan)?,
+        };
+        self.policy.check_plan(&plan)?;
+        Ok(Action::Plan { plan: Box::new(plan), key })
+    }
+
+    fn parse(&self, sql: &str) -> Result<Command> {
+        limits::check(sql)?;
+        let state = self.context.state();
+        let parser = &state.config_options().sql_parser;
+        match self.dialect {
+            Dialect::Doris => {
+                dialect::parse(sql, &self.catalogs.home, parser.recursion_limit.get())
+            }
+            Dialect::DataFusion => state.sql_to_statement(sql, &parser.dialect).map(Command::Other),
+        }
+    }
+
+    async fn plan_statement(
+        &self,
+        mut statement: Statement,
+        notices: &mut Vec<String>,
+    ) -> Result<LogicalPlan> {
+        ignored::refuse(&mut statement)?;
+        time_zone::respell(&mut statement);
+        let state = paths::open(self.context.state(), &mut statement, &self.policy).await?;
+        let tables = tree::tables(&statement, &state).await?;
+        notices.extend(tables.iter().flat_map(|(_, table)| lake::remarks(table.as_ref())).cloned());
+        match self.dialect {
+            Dialect::Doris => dialect::plan(statement, &tables, &state).await,
+            Dialect::DataFusion => state.statement_to_plan(statement).await,
+        }
+    }
+}
