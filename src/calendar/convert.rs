@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::timezone::Tz;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray};
 use datafusion::arrow::compute::kernels::numeric::add;
 use datafusion::arrow::compute::kernels::{cmp, zip::zip};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
@@ -73,9 +73,29 @@ fn convert(call: &Call) -> Result<ArrayRef> {
     else {
         return Err(call.fail("zone and lenient must be constants"));
     };
-    let (values, to) = (call.column(0)?, call.argument(1).data_type());
+    let zone = zone.try_as_str().flatten().unwrap_or("UTC");
+    convert_values(call, call.column(0)?, call.argument(1).data_type(), zone, *safe)
+}
+
+fn convert_values(
+    call: &Call,
+    values: ArrayRef,
+    to: DataType,
+    zone: &str,
+    safe: bool,
+) -> Result<ArrayRef> {
+    if let (Some(lists), DataType::List(element)) = (values.as_list_opt::<i32>(), &to) {
+        let times =
+            convert_values(call, lists.values().clone(), element.data_type().clone(), zone, safe)?;
+        return Ok(Arc::new(ListArray::try_new(
+            element.clone(),
+            lists.offsets().clone(),
+            times,
+            lists.nulls().cloned(),
+        )?));
+    }
     let values = cast(&values, &super::value_type(values.data_type().clone()))?;
-    let options = CastOptions { safe: *safe, ..CastOptions::default() };
+    let options = CastOptions { safe, ..CastOptions::default() };
     let (unit, to_zone) = match &to {
         DataType::Timestamp(unit, zone) => (*unit, zone.clone()),
         _ => (TimeUnit::Second, None),
@@ -96,10 +116,9 @@ fn convert(call: &Call) -> Result<ArrayRef> {
         }
         other => {
             let is_instant = other.is_numeric() || matches!(other, DataType::Timestamp(_, Some(_)));
-            (cast_with_options(&values, &in_utc, &options)?, vec![is_instant; call.rows].into())
+            (cast_with_options(&values, &in_utc, &options)?, vec![is_instant; values.len()].into())
         }
     };
-    let zone = zone.try_as_str().flatten().unwrap_or("UTC");
     let ticks = shift(&times, zone, to_zone.is_some(), |row| are_instants.values().value(row))?;
     Ok(cast_with_options(&cast(&ticks, &DataType::Timestamp(unit, to_zone))?, &to, &options)?)
 }

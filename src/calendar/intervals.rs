@@ -11,7 +11,8 @@ use datafusion::arrow::datatypes::{
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit,
+    BinaryExpr, ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Operator, SortExpr, Subquery,
+    lit,
 };
 
 use super::walk::type_of;
@@ -23,10 +24,15 @@ const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 const MONTHS_VARY: &str = "a length of time cannot be compared with months or years, whose length varies: use days, \
      or add the interval to the earlier time, as in b <= a + INTERVAL '1 month'";
 
+/// What the intervals of one comparison may have. Months do not compare with days.
+const ANYTHING: &str = "anything";
+const ONLY_MONTHS: &str = "only months";
+const NO_MONTHS: &str = "no months";
+
 pub static JUSTIFY_INTERVAL: Scalar = Scalar {
     signature: Signature {
         name: "justify_interval",
-        forms: &[&[Parameter::constant("interval"), Parameter::constant("allow_months")]],
+        forms: &[&[Parameter::constant("interval"), Parameter::constant("parts")]],
     },
     returns: |_| INTERVAL,
     invoke: justify,
@@ -67,8 +73,23 @@ pub fn justify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed
             let is_ordering = call.name() != "nullif";
             (call.args.iter_mut().collect(), None, is_ordering)
         }
-        Expr::AggregateFunction(call) if matches!(call.func.name(), "min" | "max") => {
-            (call.params.args.iter_mut().collect(), None, false)
+        Expr::AggregateFunction(call) => {
+            let changed = justify_keys(
+                call.func.name(),
+                &mut call.params.args,
+                &mut call.params.order_by,
+                schema,
+            );
+            return Ok(Transformed::new_transformed(expr, changed));
+        }
+        Expr::WindowFunction(call) => {
+            let changed = justify_keys(
+                call.fun.name(),
+                &mut call.params.args,
+                &mut call.params.order_by,
+                schema,
+            );
+            return Ok(Transformed::new_transformed(expr, changed));
         }
         _ => return Ok(Transformed::no(expr)),
     };
@@ -86,19 +107,21 @@ pub fn justify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed
         }
     }
     let written: Vec<_> = operands.iter().map(|operand| written_interval(operand)).collect();
-    let is_months = |interval: &Option<IntervalMonthDayNano>| {
-        interval.is_some_and(|interval| (interval.days, interval.nanoseconds) == (0, 0))
+    let with_months =
+        Vec::from_iter(written.iter().flatten().filter(|interval| interval.months != 0));
+    let is_only_months =
+        |interval: &IntervalMonthDayNano| (interval.days, interval.nanoseconds) == (0, 0);
+    let parts = match () {
+        _ if !has_difference && !is_ordering => ANYTHING,
+        _ if with_months.is_empty() => NO_MONTHS,
+        _ if !has_difference && written.iter().flatten().all(is_only_months) => ONLY_MONTHS,
+        _ => return plan_err!("{MONTHS_VARY}"),
     };
-    let allows_months = !has_difference && (!is_ordering || written.iter().all(is_months));
-    if !allows_months && written.iter().flatten().any(|interval| interval.months != 0) {
-        return plan_err!("{MONTHS_VARY}");
-    }
     for operand in operands {
-        *operand = justified(std::mem::take(operand), allows_months);
+        *operand = justified(std::mem::take(operand), parts);
     }
     if let Some(Subquery { subquery: plan, .. }) = subquery {
-        let columns =
-            plan.schema().columns().into_iter().map(|c| justified(c.into(), allows_months));
+        let columns = plan.schema().columns().into_iter().map(|c| justified(c.into(), parts));
         *plan = Arc::new(LogicalPlanBuilder::from(plan.clone()).project(columns)?.build()?);
     }
     Ok(Transformed::yes(expr))
@@ -106,14 +129,24 @@ pub fn justify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed
 
 pub fn justify_order(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Sort(mut sort) = plan else { return Ok(Transformed::no(plan)) };
-    let mut changed = false;
-    for key in
-        sort.expr.iter_mut().filter(|key| type_of(&key.expr, sort.input.schema()) == INTERVAL)
-    {
-        key.expr = justified(std::mem::take(&mut key.expr), true);
-        changed = true;
-    }
+    let changed = justify_keys("", &mut [], &mut sort.expr, sort.input.schema());
     Ok(Transformed::new_transformed(LogicalPlan::Sort(sort), changed))
+}
+
+/// Justifies what a call of `function` sorts by. True if that is an interval.
+fn justify_keys(
+    function: &str,
+    arguments: &mut [Expr],
+    order: &mut [SortExpr],
+    schema: &DFSchema,
+) -> bool {
+    let arguments = arguments.iter_mut().filter(|_| matches!(function, "min" | "max"));
+    let keys = arguments.chain(order.iter_mut().map(|key| &mut key.expr));
+    let mut changed = false;
+    for key in keys.filter(|key| type_of(key, schema) == INTERVAL) {
+        (*key, changed) = (justified(std::mem::take(key), ANYTHING), true);
+    }
+    changed
 }
 
 fn written_interval(expr: &Expr) -> Option<IntervalMonthDayNano> {
@@ -123,16 +156,23 @@ fn written_interval(expr: &Expr) -> Option<IntervalMonthDayNano> {
     }
 }
 
-fn justified(interval: Expr, allows_months: bool) -> Expr {
-    JUSTIFY_INTERVAL.udf().call(vec![interval, lit(allows_months)])
+fn justified(interval: Expr, parts: &str) -> Expr {
+    JUSTIFY_INTERVAL.udf().call(vec![interval, lit(parts)])
 }
 
 fn justify(call: &Call) -> Result<ArrayRef> {
-    let allows_months =
-        matches!(call.argument(1), ColumnarValue::Scalar(ScalarValue::Boolean(Some(true))));
+    let parts = match call.argument(1) {
+        ColumnarValue::Scalar(parts) => parts.try_as_str().flatten(),
+        ColumnarValue::Array(_) => None,
+    };
     // Both parts get the sign of the whole, so that comparing them in turn is right.
     let split = |months: i32, nanos: i128| match i32::try_from(nanos / NANOS_PER_DAY) {
-        Ok(_) if months != 0 && !allows_months => Err(exec_datafusion_err!("{MONTHS_VARY}")),
+        Ok(_)
+            if (months != 0 && parts == Some(NO_MONTHS))
+                || (nanos != 0 && parts == Some(ONLY_MONTHS)) =>
+        {
+            Err(exec_datafusion_err!("{MONTHS_VARY}"))
+        }
         Ok(days) => Ok(IntervalMonthDayNano::new(months, days, (nanos % NANOS_PER_DAY) as i64)),
         Err(_) => Err(call.fail("an interval has more than 2^31 days")),
     };

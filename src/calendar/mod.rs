@@ -13,10 +13,14 @@
 //! The first gives each instant the session's zone. The second replaces the casts and comparisons
 //! that Arrow would get wrong, including those that the coercion has just added.
 
+mod calls;
 mod casts;
 mod convert;
+mod frames;
 mod instants;
 mod intervals;
+mod operands;
+mod series;
 mod walk;
 
 use std::sync::Arc;
@@ -29,14 +33,23 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
 
 pub use convert::add_interval;
-pub use intervals::compares;
-pub use walk::type_of;
+pub use walk::{Rewrite, type_of};
 
 /// Puts the rules around the builder's own, and adds the functions that they call.
 pub fn install(builder: &mut SessionStateBuilder) {
-    let functions = [&convert::CONVERT_TIME, &convert::ADD_INTERVAL, &intervals::JUSTIFY_INTERVAL];
+    let functions = [
+        &convert::CONVERT_TIME,
+        &convert::ADD_INTERVAL,
+        &frames::STEADY_CLOCK,
+        &intervals::JUSTIFY_INTERVAL,
+    ];
     // The host's functions come later, and so keep their names.
     builder.scalar_functions().get_or_insert_default().splice(0..0, functions.map(|f| f.udf()));
+    for (name, function) in builder.table_functions().iter_mut().flatten() {
+        if matches!(name.as_str(), "generate_series" | "range") {
+            *function = Arc::new(series::table_by_wall_clock(function));
+        }
+    }
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
     rules.insert(0, Arc::new(ZoneInstants));
     rules.push(Arc::new(ConvertTimes));
@@ -71,7 +84,7 @@ impl AnalyzerRule for ConvertTimes {
                     .transform_data(|expr| intervals::justify_operands(expr, schema))
             },
             node: &|plan| {
-                intervals::justify_order(plan)?.transform_data(casts::frame_by_wall_clock)
+                intervals::justify_order(plan)?.transform_data(frames::frame_by_wall_clock)
             },
         };
         rewrite.apply(plan)

@@ -1,6 +1,8 @@
 //! A pass over a plan that may change the types of expressions.
 
-use datafusion::arrow::datatypes::DataType;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ExprSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -83,4 +85,16 @@ fn with_fresh_schema(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// The type of the values of `expr`. Where there is none, DataFusion's own checks will say why.
 pub fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
     expr.get_type(schema).map_or(DataType::Null, super::value_type)
+}
+
+/// The unit and the zone of a timestamp whose clock may be set forward or back.
+pub fn zone_with_dst(time: &Expr, schema: &DFSchema) -> Option<(TimeUnit, Arc<str>)> {
+    match type_of(time, schema) {
+        DataType::Timestamp(unit, Some(zone))
+            if !super::is_utc(&zone) && !zone.starts_with(['+', '-']) =>
+        {
+            Some((unit, zone))
+        }
+        _ => None,
+    }
 }

@@ -9,10 +9,10 @@ use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
-use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{BinaryExpr, Cast, ColumnarValue, Expr, TryCast, lit};
+use datafusion::logical_expr::{Cast, ColumnarValue, Expr, LogicalPlan, TryCast, lit};
+use datafusion::optimizer::AnalyzerRule;
 
-use crate::calendar::{compares, type_of};
+use crate::calendar::{Rewrite, type_of};
 use crate::functions::scalar::{Call, Scalar};
 use crate::state::{Parameter, Signature};
 
@@ -32,55 +32,39 @@ pub static DIGITS_TO_TIME: Scalar = Scalar {
     invoke: digits_to_time,
 };
 
-/// Rewrites the casts of integers to DATE and DATETIME, and their comparisons with dates.
+/// Rewrites the casts of numbers to DATE and DATETIME, including those that type coercion has added.
 #[derive(Debug)]
 pub struct DigitsAsDates;
 
-impl FunctionRewrite for DigitsAsDates {
+impl AnalyzerRule for DigitsAsDates {
     fn name(&self) -> &str {
         "behavior_digits_as_dates"
     }
 
-    fn rewrite(
-        &self,
-        mut expr: Expr,
-        schema: &DFSchema,
-        _: &ConfigOptions,
-    ) -> Result<Transformed<Expr>> {
-        let is_integer = |expr: &Expr| type_of(expr, schema).is_integer();
-        let is_lenient = matches!(expr, Expr::TryCast(_));
-        let read = |number: &Expr, to: &DataType| {
-            let like = lit(ScalarValue::try_new_null(to)?);
-            Result::<_>::Ok(DIGITS_TO_TIME.udf().call(vec![number.clone(), like, lit(is_lenient)]))
-        };
-        let operands: Vec<&mut Expr> = match &mut expr {
-            Expr::Cast(Cast { expr: number, field })
-            | Expr::TryCast(TryCast { expr: number, field })
-                if [DataType::Date32, DATETIME].contains(field.data_type())
-                    && is_integer(number) =>
-            {
-                return read(number, field.data_type()).map(Transformed::yes);
-            }
-            Expr::ScalarFunction(call)
-                if call.name() == "to_date"
-                    && call.args.len() == 1
-                    && is_integer(&call.args[0]) =>
-            {
-                return read(&call.args[0], &DataType::Date32).map(Transformed::yes);
-            }
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if compares(*op) => vec![left, right],
-            Expr::Between(range) => vec![&mut range.expr, &mut range.low, &mut range.high],
-            Expr::InList(list) => [list.expr.as_mut()].into_iter().chain(&mut list.list).collect(),
-            _ => Vec::new(),
-        };
-        let mut changed = false;
-        if operands.iter().any(|operand| type_of(operand, schema) == DataType::Date32) {
-            for number in operands.into_iter().filter(|operand| is_integer(operand)) {
-                (*number, changed) = (read(number, &DataType::Date32)?, true);
-            }
-        }
-        Ok(Transformed::new_transformed(expr, changed))
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        Rewrite { expr: &rewrite, node: &|plan| Ok(Transformed::no(plan)) }.apply(plan)
     }
+}
+
+fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let (number, to) = match &expr {
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+            (expr.as_ref(), field.data_type())
+        }
+        Expr::ScalarFunction(call) if call.name() == "to_date" && call.args.len() == 1 => {
+            (&call.args[0], &DataType::Date32)
+        }
+        _ => return Ok(Transformed::no(expr)),
+    };
+    if ![DataType::Date32, DATETIME].contains(to) || !type_of(number, schema).is_numeric() {
+        return Ok(Transformed::no(expr));
+    }
+    let (like, is_lenient) = (ScalarValue::try_new_null(to)?, matches!(expr, Expr::TryCast(_)));
+    Ok(Transformed::yes(DIGITS_TO_TIME.udf().call(vec![
+        number.clone(),
+        lit(like),
+        lit(is_lenient),
+    ])))
 }
 
 fn digits_to_time(call: &Call) -> Result<ArrayRef> {

@@ -3,8 +3,9 @@
 use datafusion::common::{DataFusionError, Result, internal_err, plan_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, LateralView, ObjectNamePart, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, VisitMut, VisitorMut,
+    AccessExpr, ExceptSelectItem, Expr, Ident, LateralView, ObjectNamePart, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, VisitMut,
+    VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -175,6 +176,8 @@ fn attach(view: LateralView, select: &mut Select) -> Result<(Ident, Ident)> {
     };
     let table_name = name_of(table).unwrap_or(name).clone();
 
+    narrow_wildcards(&mut select.projection, &table_name, name, column);
+    let Some(table) = last_table(select) else { return internal_err!("a table is gone") };
     let mut subquery =
         Parser::new(&GenericDialect).try_with_sql("SELECT * FROM t")?.parse_query()?;
     let SetExpr::Select(inner) = subquery.body.as_mut() else {
@@ -188,6 +191,33 @@ fn attach(view: LateralView, select: &mut Select) -> Result<(Ident, Ident)> {
         TableAlias { explicit: true, name: table_name.clone(), columns: Vec::new(), at: None };
     *table = TableFactor::Derived { lateral: false, subquery, alias: Some(alias), sample: None };
     Ok((name.clone(), table_name))
+}
+
+/// Table and view become one, but `table.*` and `view.*` must keep to their own columns.
+fn narrow_wildcards(items: &mut [SelectItem], table: &Ident, view: &Ident, column: &Ident) {
+    for item in items {
+        let SelectItem::QualifiedWildcard(
+            SelectItemQualifiedWildcardKind::ObjectName(name),
+            options,
+        ) = item
+        else {
+            continue;
+        };
+        let is_of = |owner| matches!(&name.0[..], [ObjectNamePart::Identifier(name)] if is_same(name, owner));
+        if is_of(view) {
+            *item = SelectItem::UnnamedExpr(Expr::CompoundIdentifier(vec![
+                view.clone(),
+                column.clone(),
+            ]));
+        } else if is_of(table) && options.opt_exclude.is_none() {
+            let except =
+                ExceptSelectItem { first_element: column.clone(), additional_elements: Vec::new() };
+            match &mut options.opt_except {
+                Some(others) => others.additional_elements.push(column.clone()),
+                none => *none = Some(except),
+            }
+        }
+    }
 }
 
 fn elements(view: &LateralView) -> Result<Expr> {

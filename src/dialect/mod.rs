@@ -35,7 +35,7 @@ pub fn install(builder: &mut SessionStateBuilder) {
     // The host's functions come later, and so keep their names.
     builder.scalar_functions().get_or_insert_default().splice(0..0, functions::all());
     let analyzer = builder.analyzer().get_or_insert_default();
-    analyzer.add_function_rewrite(Arc::new(digits::DigitsAsDates));
+    analyzer.rules.push(Arc::new(digits::DigitsAsDates));
     analyzer.rules.push(Arc::new(bitmap_counts::CountIdsInBitmaps));
 }
 

@@ -131,6 +131,25 @@ impl<Zone: TimeZone> Days<Zone> {
         wall_clock.checked_sub(offset * ticks)
     }
 
+    /// The wall clock, except that it runs at half speed through both passes of an hour that is
+    /// repeated. So it keeps instants in their order.
+    pub fn steady_clock(&mut self, instant: i64) -> Option<i64> {
+        let ticks = self.clock.ticks_per_second as i64;
+        let seconds = instant.div_euclid(ticks);
+        let before = self.offset(seconds.checked_sub(DAY)?);
+        let repeated = before - self.offset(seconds.checked_add(DAY)?);
+        let (mut early, mut change) = (seconds - repeated, seconds + repeated);
+        if repeated <= 0 || self.offset(early) == self.offset(change) {
+            return self.wall_clock(instant);
+        }
+        while change - early > 1 {
+            let middle = early.midpoint(change);
+            *if self.offset(middle) == before { &mut early } else { &mut change } = middle;
+        }
+        let start = (change - repeated).checked_mul(ticks)?;
+        (start + (instant - start) / 2).checked_add(before * ticks)
+    }
+
     /// Seconds east of UTC, at so many seconds since the epoch.
     #[inline]
     fn offset(&mut self, seconds: i64) -> i64 {

@@ -7,9 +7,10 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, exec_err, plan_datafusion_err};
 use datafusion::datasource::file_format::FileFormat;
+use datafusion::functions::datetime::to_local_time;
 use datafusion::logical_expr::binary::comparison_coercion;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, cast};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
@@ -18,10 +19,12 @@ use object_store::{ObjectMeta, ObjectStore};
 
 use super::damage::contain_async;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct AnyCase {
     /// The table's types are those of its first files, so nobody asked for a later one to be rounded.
     pub inferred: bool,
+    /// The session's, in which a file's instants become a table's wall clocks.
+    pub zone: Option<String>,
 }
 
 impl PhysicalExprAdapterFactory for AnyCase {
@@ -39,9 +42,9 @@ impl PhysicalExprAdapterFactory for AnyCase {
             field.as_ref().clone().with_name(wanted.unwrap_or(field).name())
         };
         let respelled = Schema::new(file.fields().iter().map(respell).collect::<Vec<_>>());
-        let inferred = self.inferred.then(|| table.clone());
-        let stock = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(respelled.clone()))?;
-        Ok(Arc::new(Adapter { stock, respelled, file, inferred }))
+        let stock =
+            DefaultPhysicalExprAdapterFactory.create(table.clone(), Arc::new(respelled.clone()))?;
+        Ok(Arc::new(Adapter { stock, respelled, file, table, rules: self.clone() }))
     }
 }
 
@@ -51,7 +54,8 @@ struct Adapter {
     stock: Arc<dyn PhysicalExprAdapter>,
     respelled: Schema,
     file: SchemaRef,
-    inferred: Option<SchemaRef>,
+    table: SchemaRef,
+    rules: AnyCase,
 }
 
 impl PhysicalExprAdapter for Adapter {
@@ -59,26 +63,47 @@ impl PhysicalExprAdapter for Adapter {
         let restore = |expr: Arc<dyn PhysicalExpr>| {
             let index =
                 expr.downcast_ref::<Column>().and_then(|c| self.respelled.index_of(c.name()).ok());
-            if let Some(found) = index.map(|index| self.respelled.field(index))
-                && let Some(Ok(wanted)) =
-                    self.inferred.as_ref().map(|table| table.field_with_name(found.name()))
-                && loses(found.data_type(), wanted.data_type())
-            {
-                let (name, found, wanted) = (found.name(), found.data_type(), wanted.data_type());
-                return exec_err!(
-                    "{name} is {found} in a new file, but {wanted} in the table: create the table again, or declare its columns"
-                );
-            }
-            Ok(match index {
-                Some(index) => Transformed::yes(Arc::new(Column::new(
-                    self.file.field(index).name(),
-                    index,
-                )) as _),
-                None => Transformed::no(expr),
-            })
+            index
+                .map_or(Ok(Transformed::no(expr)), |index| self.column(index).map(Transformed::yes))
         };
         self.stock.rewrite(expr)?.transform(restore).data()
     }
+}
+
+impl Adapter {
+    /// A column of the file, ready for its cast to the table's type.
+    fn column(&self, index: usize) -> Result<Arc<dyn PhysicalExpr>> {
+        let column = Arc::new(Column::new(self.file.field(index).name(), index));
+        let (name, found) =
+            (self.respelled.field(index).name(), self.file.field(index).data_type());
+        let Ok(wanted) = self.table.field_with_name(name).map(Field::data_type) else {
+            return Ok(column);
+        };
+        match found {
+            _ if self.rules.inferred && loses(found, wanted) => exec_err!(
+                "{name} is {found} in a new file, but {wanted} in the table: create the table again, or declare its columns"
+            ),
+            DataType::Timestamp(unit, Some(own)) if is_wall_clock(wanted) => {
+                let zone = self.rules.zone.as_deref().unwrap_or(own);
+                if zone == "UTC" {
+                    return Ok(column);
+                }
+                let instant =
+                    cast(column, &self.file, DataType::Timestamp(*unit, Some(zone.into())))?;
+                Ok(Arc::new(ScalarFunctionExpr::try_new(
+                    to_local_time(),
+                    vec![instant],
+                    &self.file,
+                    Arc::default(),
+                )?))
+            }
+            _ => Ok(column),
+        }
+    }
+}
+
+pub fn is_wall_clock(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, None) | DataType::Date32)
 }
 
 /// The columns of all `objects`, each once and in a type that holds every file's values.

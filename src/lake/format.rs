@@ -71,7 +71,7 @@ impl FormatKind {
             }
             Self::Arrow => match options.keys().next() {
                 Some(key) => return plan_err!("{key} is not an option of Arrow files"),
-                None => Arc::new(ArrowFiles { inferred }),
+                None => Arc::new(ArrowFiles),
             },
             _ => Arc::new(TextFormat::new(TextOptions::parse(self, options, inferred)?)),
         })

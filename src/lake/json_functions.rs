@@ -9,7 +9,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, plan_datafusion_err};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit, when};
 use jiter::Jiter;
 
 use super::text::{Cell, read_value};
@@ -61,7 +61,7 @@ impl FunctionRewrite for SpreadPaths {
     fn rewrite(
         &self,
         mut expr: Expr,
-        _: &DFSchema,
+        schema: &DFSchema,
         _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
         const TAKE_KEYS: [&str; 11] = [
@@ -78,6 +78,17 @@ impl FunctionRewrite for SpreadPaths {
             "json_object_keys",
         ];
         let Expr::ScalarFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
+        if let ("json_as_text", [json, key]) = (call.name(), &call.args[..])
+            && key.as_literal().is_none()
+            && key.get_type(schema)?.is_string()
+            && json.get_type(schema)?.is_string()
+        {
+            // Only the rows can tell whether a computed key is a path.
+            let is_path = key.clone().like(lit("$.%")).or(key.clone().like(lit("$[%")));
+            let by_path = SCALARS[1].udf().call(vec![json.clone(), key.clone()]);
+            let by_path = by_path.cast_to(&expr.get_type(schema)?, schema)?;
+            return Ok(Transformed::yes(when(is_path, by_path).otherwise(expr)?));
+        }
         // Keys such as `$browser` are no paths.
         let path = match &call.args[..] {
             [_, path] if TAKE_KEYS.contains(&call.name()) => {

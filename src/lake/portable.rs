@@ -32,6 +32,8 @@ pub struct PortableTable {
     kind: FormatKind,
     options: Options,
     inferred: bool,
+    /// The session's.
+    zone: Option<String>,
     /// In Arrow's IPC format. The partition columns come last.
     schema: Vec<u8>,
     partition_columns: usize,
@@ -111,6 +113,7 @@ impl PortableTable {
             kind: table.kind,
             options,
             inferred: table.inferred,
+            zone: session.config_options().execution.time_zone.clone(),
             schema: StreamWriter::try_new(Vec::new(), table.schema.table_schema())?.into_inner()?,
             partition_columns: table.schema.table_partition_cols().len(),
             depth: url.prefix().parts().count(),
@@ -176,7 +179,10 @@ impl PortableTable {
             .with_limit(limit)
             // A task may run only some partitions, so none may take another's files.
             .with_preserve_order(true)
-            .with_expr_adapter(Some(Arc::new(AnyCase { inferred: self.inferred })));
+            .with_expr_adapter(Some(Arc::new(AnyCase {
+                inferred: self.inferred,
+                zone: self.zone.clone(),
+            })));
         format.create_physical_plan(session, scan.build()).await
     }
 }

@@ -16,6 +16,9 @@ use datafusion::datasource::projection::{ProjectionOpener, SplitProjection};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr_adapter::{
+    DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory,
+};
 use datafusion::physical_plan::apply_expression_roots;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::StreamExt;
@@ -30,6 +33,8 @@ pub struct Wanted {
     /// Columns of the table's files, by position and as a schema.
     pub columns: Vec<usize>,
     pub output: SchemaRef,
+    /// Gives a file's columns the table's names and types.
+    pub adapter: Arc<dyn PhysicalExprAdapterFactory>,
 }
 
 #[derive(Clone)]
@@ -64,6 +69,10 @@ impl FileSource for ReaderSource {
             store,
             is_local: scan.object_store_url.as_str().starts_with("file:"),
             table: self.schema.clone(),
+            adapter: scan
+                .expr_adapter_factory
+                .clone()
+                .unwrap_or_else(|| Arc::new(DefaultPhysicalExprAdapterFactory)),
             columns: kept.clone(),
             output: Arc::new(schema.project(kept)?),
         });

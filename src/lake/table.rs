@@ -22,7 +22,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion_datasource::compute_all_files_statistics;
 use futures::{StreamExt, TryStreamExt};
 
-use super::any_case::AnyCase;
+use super::any_case::{AnyCase, is_wall_clock};
 use super::damage::contain_async;
 use super::file::DataFile;
 use super::kind::FormatKind;
@@ -120,6 +120,12 @@ impl LakeTable {
         for column in statistics.column_statistics.iter_mut().filter(is_misread) {
             *column = ColumnStatistics::new_unknown();
         }
+        // A declared wall clock may stand for a file's instants, whose bounds are in UTC.
+        for (column, field) in statistics.column_statistics.iter_mut().zip(schema.fields()) {
+            if !self.inferred && is_wall_clock(field.data_type()) {
+                *column = ColumnStatistics::new_unknown();
+            }
+        }
         Ok(file.with_statistics(Arc::new(statistics)))
     }
 }
@@ -187,7 +193,10 @@ impl TableProvider for LakeTable {
             .with_statistics(statistics)
             .with_projection_indices(projection.cloned())?
             .with_limit(limit)
-            .with_expr_adapter(Some(Arc::new(AnyCase { inferred: self.inferred })));
+            .with_expr_adapter(Some(Arc::new(AnyCase {
+                inferred: self.inferred,
+                zone: config.options().execution.time_zone.clone(),
+            })));
         self.format.create_physical_plan(session, scan.build()).await
     }
 

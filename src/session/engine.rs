@@ -58,10 +58,11 @@ impl Engine {
     pub fn session(&self, dialect: Dialect, policy: AccessPolicy) -> BehaviorSession {
         let runtime = with_private_keys(self.state.runtime_env());
         let mut builder = SessionStateBuilder::from(self.state.clone()).with_runtime_env(runtime);
-        calendar::install(&mut builder);
         if dialect == Dialect::Doris {
             dialect::install(&mut builder);
         }
+        // The calendar's last rule must see the casts that the dialect leaves.
+        calendar::install(&mut builder);
         BehaviorSession {
             context: SessionContext::new_with_state(builder.build()),
             dialect,

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Execute, LogicalPlan, LogicalPlanBuilder, Prepare, cast};
@@ -48,7 +49,10 @@ impl NamedStatements {
             return plan_err!("{name} takes {} parameters, not {}", fields.len(), parameters.len());
         }
         for (parameter, field) in parameters.iter_mut().zip(&fields) {
-            *parameter = cast(std::mem::take(parameter), field.data_type().clone());
+            // Beside a difference of times, DataFusion infers a type that no interval of days casts to.
+            if !matches!(field.data_type(), DataType::Duration(_)) {
+                *parameter = cast(std::mem::take(parameter), field.data_type().clone());
+            }
         }
         // As a query, so that they mean what they would mean in the statement itself.
         let columns =

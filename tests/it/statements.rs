@@ -87,3 +87,32 @@ SET time_zone = 'Europe/Madrid'";
         .await;
     lake.gives("SELECT ts FROM declared", "2025-03-30T00:30:00; 2025-03-30T02:30:00").await;
 }
+
+#[tokio::test]
+async fn declared_wall_clocks_over_instants_go_by_the_sessions_calendar() {
+    for format in ["parquet", "arrow"] {
+        let script = format!(
+            "COPY (SELECT from_unixtime(1714593600, 'UTC') AS ts, from_unixtime(1714593600, 'UTC') AS day) TO '@/z.{format}';
+CREATE EXTERNAL TABLE t (ts DATETIME, day DATE) STORED AS {format} LOCATION '@/z.{format}';
+SET time_zone = 'Asia/Shanghai'"
+        );
+        let lake = Lake::with(&[]);
+        lake.gives(
+            &format!("{script};\nSELECT max(ts), max(day) FROM t"),
+            "2024-05-02T04:00:00,2024-05-02",
+        )
+        .await;
+        lake.gives("SELECT count(*) FROM t WHERE ts >= '2024-05-02'", "1").await;
+    }
+}
+
+#[tokio::test]
+async fn written_columns_mean_the_same_to_any_reader() {
+    let lake = Lake::with(&[]);
+    lake.gives("COPY (SELECT from_unixtime(1) AS a) TO '@/s.parquet';\nSELECT arrow_typeof(a), a FROM '@/s.parquet'", "Timestamp(ms),1970-01-01T00:00:01").await;
+    lake.refuses(
+        "COPY (SELECT * FROM (SELECT 1 AS id) x, (SELECT 2 AS id) y) TO '@/d.parquet'",
+        &["two columns are named id"],
+    )
+    .await;
+}

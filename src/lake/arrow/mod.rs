@@ -20,22 +20,18 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::LexRequirement;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, ObjectStore};
 
-use super::any_case::AnyCase;
 use super::damage::contain;
 use super::file::shown;
 use super::source::{ReaderSource, Wanted};
 use file::ArrowFile;
 
 #[derive(Debug)]
-pub struct ArrowFiles {
-    pub inferred: bool,
-}
+pub struct ArrowFiles;
 
 #[async_trait]
 impl FileFormat for ArrowFiles {
@@ -94,9 +90,8 @@ impl FileFormat for ArrowFiles {
     }
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
-        let columns = AnyCase { inferred: self.inferred };
         Arc::new(ReaderSource::new("arrow", schema, move |wanted| {
-            Arc::new(ArrowFileReader { wanted, columns })
+            Arc::new(ArrowFileReader { wanted })
         }))
     }
 }
@@ -104,7 +99,6 @@ impl FileFormat for ArrowFiles {
 #[derive(Clone)]
 struct ArrowFileReader {
     wanted: Wanted,
-    columns: AnyCase,
 }
 
 impl FileOpener for ArrowFileReader {
@@ -119,14 +113,14 @@ impl FileOpener for ArrowFileReader {
 
 impl ArrowFileReader {
     async fn read(self, file: PartitionedFile) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let (Wanted { store, output, .. }, (start, end)) = (self.wanted, file.range());
+        let (Wanted { store, output, adapter, .. }, (start, end)) = (self.wanted, file.range());
         let file = ArrowFile::open(store, file.object_meta, start..end).await?;
         let is_wanted = |&column: &usize| {
             let name = file.schema.field(column).name();
             output.fields().iter().any(|field| field.name().eq_ignore_ascii_case(name))
         };
         let read: Vec<_> = (0..file.schema.fields().len()).filter(is_wanted).collect();
-        let adapter = self.columns.create(output.clone(), Arc::new(file.schema.project(&read)?))?;
+        let adapter = adapter.create(output.clone(), Arc::new(file.schema.project(&read)?))?;
         let columns = (output.fields().iter().enumerate())
             .map(|(index, field)| adapter.rewrite(Arc::new(Column::new(field.name(), index))))
             .collect::<Result<Vec<_>>>()?;

@@ -50,7 +50,7 @@ impl FileOpener for TextOpener {
 
 impl TextOpener {
     pub fn new(wanted: Wanted, options: Arc<TextOptions>) -> Self {
-        let Wanted { store, is_local, table, columns, output } = wanted;
+        let Wanted { store, is_local, table, columns, output, .. } = wanted;
         let mut columns = Columns::new(table.file_schema().fields(), &columns, options.inferred);
         columns.partitions = table.table_partition_cols().clone();
         Self { store, is_local, options, columns, output }

@@ -1,5 +1,6 @@
 //! What COPY and INSERT share in every format: all files appear or none, in Hive's folders.
 
+mod columns;
 mod copy;
 mod folders;
 mod staging;
@@ -50,6 +51,7 @@ pub async fn plan(
     mut config: FileSinkConfig,
     order: Option<LexRequirement>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
+    let input = columns::prepare(format, input, &mut config)?;
     let (schema, store) = (config.output_schema.clone(), config.object_store_url.clone());
     let is_one_file = |target| config.file_output_mode.single_file_output(target);
     let may_replace =
