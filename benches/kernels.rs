@@ -2,11 +2,16 @@
 //!
 //! `cargo bench --bench kernels`
 
+// The kernels are private to the crate, and depend on nothing else in it.
+#[allow(dead_code, unused_imports)]
+#[path = "../src/kernel/mod.rs"]
+mod kernel;
+
 use criterion::{Criterion, Throughput};
-use datafusion_behavior::kernel::bitmap::IdSet;
-use datafusion_behavior::kernel::event::Event;
-use datafusion_behavior::kernel::funnel::{Funnel, Mode};
-use datafusion_behavior::kernel::pattern::Pattern;
+use kernel::bitmap::IdSet;
+use kernel::event::Event;
+use kernel::funnel::{Depth, Mode};
+use kernel::pattern::Pattern;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -24,7 +29,7 @@ fn main() {
     group.throughput(Throughput::Elements(EVENTS as u64));
     for (input, events) in [("history", &history), ("tied", &tied)] {
         for mode in ["default", "increase", "deduplication", "strict_order"] {
-            let mut funnel = Funnel::new(20, Mode::parse(mode).unwrap(), 5);
+            let mut funnel = Depth::new(20, Mode::parse(mode).unwrap(), 5);
             group.bench_function(format!("funnel/{mode}/{input}"), |b| {
                 b.iter(|| funnel.depth(events))
             });

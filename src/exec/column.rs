@@ -1,5 +1,5 @@
-//! A column of a run. Runs wait in fresh memory, whose pages cost more than the work on them, so
-//! 64-bit numbers that lie close together, as the times of a log do, are kept in 32 bits.
+//! A column of a run. Touching new memory takes longer than the work on it, so smaller is faster:
+//! 64-bit numbers that lie close together, as the times of a log do, are kept as 32-bit offsets.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,15 +11,15 @@ use datafusion::arrow::compute::{cast, concat, take};
 use datafusion::arrow::datatypes::{DataType, UInt8Type};
 use datafusion::common::Result;
 
-use crate::state::to_ticks;
+use crate::call::to_ticks;
 
 #[derive(Debug)]
-pub enum Column {
+pub enum RunColumn {
     Offsets { base: i64, offsets: Vec<u32> },
     Plain(ArrayRef),
 }
 
-impl Column {
+impl RunColumn {
     /// The `values`, each moved to its place.
     pub fn new(values: &ArrayRef, places: &[u32]) -> Result<Self> {
         if matches!(values.data_type(), DataType::Int64 | DataType::Timestamp(..))

@@ -8,23 +8,22 @@ use datafusion::arrow::datatypes::{DataType, Date32Type, FieldRef, Schema, TimeU
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::CastExpr;
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use super::recipe::Expr;
-use crate::state::to_ticks;
+use crate::call::to_ticks;
 
 /// Some 200,000 years. Further out the cast may fail, and is left to say so.
 const MOST_DAYS: i64 = 73_000_000;
 
-pub fn speed_up_casts(expr: &Expr, input: &Schema) -> Result<Expr> {
-    let wrap = |expr: Expr| {
+pub fn speed_up_casts(expr: &PhysicalExprRef, input: &Schema) -> Result<PhysicalExprRef> {
+    let wrap = |expr: PhysicalExprRef| {
         let Some(cast) = expr.downcast_ref::<CastExpr>() else { return Ok(Transformed::no(expr)) };
         let is_utc =
             |zone: Option<Arc<str>>| zone.is_none_or(|zone| matches!(&*zone, "UTC" | "+00:00"));
         Ok(match (cast.expr().data_type(input), cast.cast_type()) {
             (Ok(DataType::Timestamp(_, zone)), DataType::Date32) if is_utc(zone.clone()) => {
-                Transformed::yes(Arc::new(Day(cast.clone())) as Expr)
+                Transformed::yes(Arc::new(UtcDay(cast.clone())) as PhysicalExprRef)
             }
             _ => Transformed::no(expr),
         })
@@ -33,9 +32,9 @@ pub fn speed_up_casts(expr: &Expr, input: &Schema) -> Result<Expr> {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Day(CastExpr);
+pub struct UtcDay(pub CastExpr);
 
-impl fmt::Display for Day {
+impl fmt::Display for UtcDay {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "utc_day({})", self.0.expr())
     }
@@ -53,7 +52,7 @@ fn days<const TICKS_PER_SECOND: i64>(ticks: &[i64]) -> Option<Vec<i32>> {
     in_range.then_some(days)
 }
 
-impl PhysicalExpr for Day {
+impl PhysicalExpr for UtcDay {
     fn return_field(&self, input: &Schema) -> Result<FieldRef> {
         self.0.return_field(input)
     }
@@ -76,11 +75,14 @@ impl PhysicalExpr for Day {
         Ok(ColumnarValue::Array(Arc::new(days)))
     }
 
-    fn children(&self) -> Vec<&Expr> {
+    fn children(&self) -> Vec<&PhysicalExprRef> {
         vec![self.0.expr()]
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<PhysicalExprRef>,
+    ) -> Result<PhysicalExprRef> {
         let cast = Arc::new(self.0.clone()).with_new_children(children)?;
         Ok(cast
             .downcast_ref::<CastExpr>()

@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
-    FileScanConfigBuilder, FileSource, ParquetFileReaderFactory, ParquetSource,
+    FileScanConfig, FileScanConfigBuilder, FileSource, ParquetFileReaderFactory, ParquetSource,
 };
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
@@ -38,24 +38,29 @@ pub fn scan(
     outputs: Vec<ProjectionExpr>,
     tested: Vec<String>,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    let Some(config) = with_dictionaries(plan, tested) else { return Ok(None) };
+    let source = config.try_swapping_with_projection(&outputs.into())?;
+    Ok(source.map(|source| Arc::new(DataSourceExec::new(source)) as _))
+}
+
+/// The scan of `plan` with the `tested` columns read as dictionaries, if it is a scan of Parquet.
+pub fn with_dictionaries(
+    plan: &Arc<dyn ExecutionPlan>,
+    tested: Vec<String>,
+) -> Option<FileScanConfig> {
     let parquet = plan
         .downcast_ref::<DataSourceExec>()
         .and_then(DataSourceExec::downcast_to_file_source::<ParquetSource>);
-    let Some((config, source)) = parquet.filter(|_| !tested.is_empty()) else { return Ok(None) };
+    let (config, source) = parquet.filter(|_| !tested.is_empty())?;
     let is_plain = source.table_parquet_options().crypto == Default::default();
-    let Some(stock) = source.parquet_file_reader_factory().filter(|_| is_plain) else {
-        return Ok(None);
-    };
-    let readers = Readers {
+    let stock = source.parquet_file_reader_factory().filter(|_| is_plain)?;
+    let readers = DictionaryReaders {
         stock: stock.clone(),
         hints: Arc::new(Hints { columns: tested, last: Mutex::default() }),
     };
     let source: Arc<dyn FileSource> =
         Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(readers)));
-    let config = FileScanConfigBuilder::from(config.clone()).with_source(source).build();
-    Ok(config
-        .try_swapping_with_projection(&outputs.into())?
-        .map(|source| Arc::new(DataSourceExec::new(source)) as _))
+    Some(FileScanConfigBuilder::from(config.clone()).with_source(source).build())
 }
 
 #[derive(Debug)]
@@ -122,12 +127,12 @@ impl Hints {
 }
 
 #[derive(Debug)]
-struct Readers {
+struct DictionaryReaders {
     stock: Arc<dyn ParquetFileReaderFactory>,
     hints: Arc<Hints>,
 }
 
-impl ParquetFileReaderFactory for Readers {
+impl ParquetFileReaderFactory for DictionaryReaders {
     fn create_reader(
         &self,
         partition: usize,
@@ -136,16 +141,16 @@ impl ParquetFileReaderFactory for Readers {
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Box<dyn AsyncFileReader + Send>> {
         let stock = self.stock.create_reader(partition, file, metadata_size_hint, metrics)?;
-        Ok(Box::new(Reader { stock, hints: self.hints.clone() }))
+        Ok(Box::new(DictionaryReader { stock, hints: self.hints.clone() }))
     }
 }
 
-struct Reader {
+struct DictionaryReader {
     stock: Box<dyn AsyncFileReader + Send>,
     hints: Arc<Hints>,
 }
 
-impl AsyncFileReader for Reader {
+impl AsyncFileReader for DictionaryReader {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
         self.stock.get_bytes(range)
     }

@@ -16,14 +16,14 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::RwLock;
 
-use super::job::Job;
+use super::execution::Execution;
 use super::run::{BUCKETS, Content, Run};
 use super::scatter::Scatter;
-use super::spill::{Lane, Lanes};
-use super::table::Table;
+use super::spill::{BucketFile, BucketFiles};
+use super::table::GroupTable;
 use crate::state::Budget;
 
-/// Smaller buckets are aggregated together, so that results do not come in crumbs.
+/// Smaller buckets are aggregated together, so that the batches of results are not tiny.
 const LEAST_BYTES: usize = 128 << 10;
 /// A bucket's rows of so many runs make a batch that fits the first levels of the cache.
 const RUNS_IN_BATCH: usize = 8;
@@ -34,13 +34,13 @@ struct Held {
     _reservations: Vec<MemoryReservation>,
 }
 
-enum Source {
+enum WorkInput {
     Buckets(Arc<Held>, Range<usize>),
-    Lane(Lane),
+    BucketFile(BucketFile),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum NextStep {
     /// Aggregate within the partition's share of the memory.
     Share,
     Split,
@@ -49,69 +49,82 @@ enum Step {
 }
 
 struct Work {
-    source: Source,
+    source: WorkInput,
     /// How many splits it took to get here.
     splits: u64,
-    step: Step,
+    step: NextStep,
 }
 
 pub struct Queue {
-    job: Arc<Job>,
-    /// The next is the last. Every lane keeps a file open, so the parts of the deepest split go first.
+    execution: Arc<Execution>,
+    /// The next is the last. Every bucket file keeps a file open, so the parts of the deepest split go first.
     work: Mutex<Vec<Work>>,
     /// Held during a split, so that its parts go before another is split.
     turn: tokio::sync::Mutex<()>,
-    /// Held while a table is in use; exclusively for [`Step::Alone`].
+    /// Held while a table is in use; exclusively for [`NextStep::Alone`].
     tables: RwLock<()>,
     /// The results, if there was no row at all.
     without_rows: Mutex<Option<RecordBatch>>,
 }
 
 impl Work {
-    fn of_lane(job: &Job, lane: Lane, splits: u64) -> Self {
-        let may_fit = job.table_bytes(lane.rows, lane.bytes) <= job.most_for_table;
-        let step = if may_fit { Step::Share } else { Step::Split };
-        Self { source: Source::Lane(lane), splits, step }
+    fn of_file(execution: &Execution, bucket_file: BucketFile, splits: u64) -> Self {
+        let may_fit =
+            execution.table_bytes(bucket_file.rows, bucket_file.bytes) <= execution.most_for_table;
+        let step = if may_fit { NextStep::Share } else { NextStep::Split };
+        Self { source: WorkInput::BucketFile(bucket_file), splits, step }
     }
 }
 
 impl Queue {
-    pub async fn new(job: Arc<Job>, mut inputs: Vec<Scatter>, lanes: Arc<Lanes>) -> Result<Self> {
-        let ranges = bucket_ranges(&job, &inputs);
+    pub async fn new(
+        execution: Arc<Execution>,
+        mut inputs: Vec<Scatter>,
+        bucket_files: Arc<BucketFiles>,
+    ) -> Result<Self> {
+        let ranges = bucket_ranges(&execution, &inputs);
         // Runs stay in memory only if they leave room for the largest tables.
-        let largest: usize = ranges.iter().rev().take(job.partitions).map(|(bytes, _)| bytes).sum();
-        let room = largest.max(job.least_for_table() * job.partitions);
-        let fits = !lanes.is_used()
-            && (job.reserve_for_tables().try_grow(room).is_ok() || !job.can_spill());
+        let largest: usize =
+            ranges.iter().rev().take(execution.partitions).map(|(bytes, _)| bytes).sum();
+        let room = largest.max(execution.least_for_table() * execution.partitions);
+        let fits = !bucket_files.is_used()
+            && (execution.reserve_for_tables().try_grow(room).is_ok() || !execution.can_spill());
         let mut work = Vec::new();
         if fits {
             let (runs, _reservations): (Vec<_>, _) =
                 inputs.into_iter().map(Scatter::into_runs).unzip();
             let mut runs: Vec<_> = runs.into_iter().flatten().collect();
-            runs.sort_by_key(|run| (run.content == Content::Rows, run.position(job.recipe.keys)));
+            runs.sort_by_key(|run| {
+                (run.content == Content::Rows, run.position(execution.prepared.keys))
+            });
             let held = Arc::new(Held { runs, _reservations });
             for (_, buckets) in ranges {
-                let source = Source::Buckets(held.clone(), buckets);
-                work.push(Work { source, splits: 0, step: Step::Share });
+                let source = WorkInput::Buckets(held.clone(), buckets);
+                work.push(Work { source, splits: 0, step: NextStep::Share });
             }
         } else {
             for input in &mut inputs {
                 input.spill().await?;
             }
-            let mut lanes = lanes.finish().await?;
-            lanes.sort_by_key(|lane| lane.bytes);
-            work.extend(lanes.into_iter().map(|lane| Work::of_lane(&job, lane, 0)));
+            let mut bucket_files = bucket_files.finish().await?;
+            bucket_files.sort_by_key(|bucket_file| bucket_file.bytes);
+            work.extend(
+                bucket_files
+                    .into_iter()
+                    .map(|bucket_file| Work::of_file(&execution, bucket_file, 0)),
+            );
         }
-        let without_rows = job.recipe.without_rows.clone().filter(|_| work.is_empty()).into();
+        let without_rows =
+            execution.prepared.without_rows.clone().filter(|_| work.is_empty()).into();
         let (turn, tables) = Default::default();
-        Ok(Self { job, work: work.into(), turn, tables, without_rows })
+        Ok(Self { execution, work: work.into(), turn, tables, without_rows })
     }
 
     /// The budget of one output partition. It keeps a part of its share between tables, or an
     /// operator above, such as a sort, would take all of it.
     pub fn budget(&self) -> Budget {
-        let reservation = self.job.reserve_for_tables();
-        let mut wanted = self.job.least_for_table();
+        let reservation = self.execution.reserve_for_tables();
+        let mut wanted = self.execution.least_for_table();
         while wanted > 0 && reservation.try_grow(wanted).is_err() {
             wanted /= 2;
         }
@@ -136,27 +149,28 @@ impl Queue {
             let Some(work) = self.work().pop() else {
                 return Ok(self.without_rows.lock().unwrap_or_else(PoisonError::into_inner).take());
             };
-            if work.step == Step::Split {
+            if work.step == NextStep::Split {
                 self.split(work).await?;
                 continue;
             }
             drop(turn);
 
-            let is_alone = work.step == Step::Alone;
+            let is_alone = work.step == NextStep::Alone;
             let _permit = match is_alone {
                 true => (None, Some(self.tables.write().await)),
                 false => (Some(self.tables.read().await), None),
             };
-            let is_capped = self.job.limit.is_some() && self.job.can_spill() && !is_alone;
-            budget.ceiling = if is_capped { self.job.most_for_table } else { usize::MAX };
+            let is_capped =
+                self.execution.limit.is_some() && self.execution.can_spill() && !is_alone;
+            budget.ceiling = if is_capped { self.execution.most_for_table } else { usize::MAX };
             let mut groups = 0;
             match self.aggregate(&work.source, budget, &mut groups, timer).await {
                 Err(DataFusionError::ResourcesExhausted(why)) if is_alone && groups <= 1 => {
                     return resources_err!("one group must fit in memory, with its result. {why}");
                 }
-                Err(DataFusionError::ResourcesExhausted(_)) if self.job.can_spill() => {
+                Err(DataFusionError::ResourcesExhausted(_)) if self.execution.can_spill() => {
                     budget.hold(0)?;
-                    self.put(Work { step: Step::Split, ..work });
+                    self.put(Work { step: NextStep::Split, ..work });
                 }
                 results => return results.map(Some),
             }
@@ -166,16 +180,17 @@ impl Queue {
     /// Counts in `groups` how many it has met, also if it fails.
     async fn aggregate(
         &self,
-        source: &Source,
+        source: &WorkInput,
         budget: &mut Budget,
         groups: &mut usize,
         timer: &Time,
     ) -> Result<RecordBatch> {
-        let (mut table, mut batches) = (Table::new(&self.job.recipe)?, self.read(source)?);
+        let (mut table, mut batches) =
+            (GroupTable::new(&self.execution.prepared)?, self.read(source)?);
         while let Some((content, batch)) = batches.try_next().await? {
             let timing = timer.timer();
-            for start in (0..batch.num_rows()).step_by(self.job.piece_rows) {
-                let rows = self.job.piece_rows.min(batch.num_rows() - start);
+            for start in (0..batch.num_rows()).step_by(self.execution.piece_rows) {
+                let rows = self.execution.piece_rows.min(batch.num_rows() - start);
                 table.add(content, &batch.slice(start, rows))?;
                 *groups = table.groups();
                 budget.hold(table.peak_bytes())?;
@@ -185,18 +200,18 @@ impl Queue {
         }
         let _timing = timer.timer();
         let results = table.into_results(budget)?;
-        self.job.peak_memory.set_max(budget.total());
+        self.execution.peak_memory.set_max(budget.total());
         budget.hold(get_record_batch_memory_size(&results))?;
         Ok(results)
     }
 
     fn read<'a>(
         &self,
-        source: &'a Source,
+        source: &'a WorkInput,
     ) -> Result<BoxStream<'a, Result<(Content, RecordBatch)>>> {
         match source {
-            Source::Buckets(held, buckets) => {
-                let most_bytes = self.job.piece_bytes / RUNS_IN_BATCH;
+            WorkInput::Buckets(held, buckets) => {
+                let most_bytes = self.execution.piece_bytes / RUNS_IN_BATCH;
                 let in_batches = move |runs: &'a [Run]| {
                     // Joining states gains little, and so does joining large slices.
                     let joins = runs[0].content == Content::Rows
@@ -211,10 +226,10 @@ impl Queue {
                 let neighbours = alike.flat_map(|runs| runs.chunks(RUNS_IN_BATCH));
                 Ok(stream::iter(neighbours.flat_map(in_batches).filter_map(gather)).boxed())
             }
-            Source::Lane(lane) => {
+            WorkInput::BucketFile(bucket_file) => {
                 let mut files = Vec::new();
-                for (content, file) in lane.files.iter().cloned() {
-                    let batches = self.job.disk.read(content, file)?;
+                for (content, file) in bucket_file.files.iter().cloned() {
+                    let batches = self.execution.disk.read(content, file)?;
                     files.push(batches.map_ok(move |batch| (content, batch)));
                 }
                 Ok(stream::iter(files).flatten().boxed())
@@ -222,35 +237,36 @@ impl Queue {
         }
     }
 
-    /// Spreads work that is too large for one table over new lanes.
+    /// Spreads work that is too large for one table over new bucket files.
     async fn split(&self, work: Work) -> Result<()> {
-        let (lanes, splits) = (Arc::new(Lanes::new(self.job.disk.clone())), work.splits + 1);
-        let mut scatter = Scatter::new(self.job.clone(), lanes.clone(), splits)?;
+        let (bucket_files, splits) =
+            (Arc::new(BucketFiles::new(self.execution.disk.clone())), work.splits + 1);
+        let mut scatter = Scatter::new(self.execution.clone(), bucket_files.clone(), splits)?;
         let mut batches = self.read(&work.source)?;
         while let Some((content, batch)) = batches.try_next().await? {
             scatter.push(content, batch).await?;
         }
         scatter.finish().await?;
-        let parts = lanes.finish().await?;
-        // A lane that got all the rows most likely holds one group.
+        let parts = bucket_files.finish().await?;
+        // A bucket file that got all the rows most likely holds one group.
         let is_whole = parts.len() == 1;
-        for lane in parts {
-            let part = Work::of_lane(&self.job, lane, splits);
-            self.put(if is_whole { Work { step: Step::Alone, ..part } } else { part });
+        for bucket_file in parts {
+            let part = Work::of_file(&self.execution, bucket_file, splits);
+            self.put(if is_whole { Work { step: NextStep::Alone, ..part } } else { part });
         }
         Ok(())
     }
 }
 
 /// The buckets that are aggregated together, with a guess at their table's size, smallest first.
-fn bucket_ranges(job: &Job, inputs: &[Scatter]) -> Vec<(usize, Range<usize>)> {
+fn bucket_ranges(execution: &Execution, inputs: &[Scatter]) -> Vec<(usize, Range<usize>)> {
     let runs = || inputs.iter().flat_map(Scatter::runs);
     let (mut ranges, mut start, mut bytes, mut rows) = (Vec::new(), 0, 0, 0);
     for end in 1..=BUCKETS {
         bytes += runs().map(|run| run.bytes_of(&(end - 1..end))).sum::<usize>();
         rows += runs().map(|run| run.rows(&(end - 1..end))).sum::<usize>();
         if bytes >= LEAST_BYTES || (end == BUCKETS && rows > 0) {
-            ranges.push((job.table_bytes(rows, bytes), start..end));
+            ranges.push((execution.table_bytes(rows, bytes), start..end));
             (start, bytes, rows) = (end, 0, 0);
         }
     }

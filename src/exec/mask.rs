@@ -8,37 +8,58 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{cast, take};
-use datafusion::arrow::datatypes::{DataType, Field, Int32Type, Schema, UInt8Type};
-use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int32Type, Schema, UInt8Type};
+use datafusion::common::Result;
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::expressions::{CastExpr, lit};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr::expressions::CastExpr;
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use super::recipe::Expr;
-use crate::functions::scalar::{Call, Scalar};
-use crate::state::{Kind, Parameter, Signature, pack_narrow};
+use crate::state::pack_narrow;
 
 /// Gives one condition of a [`Mask`] back.
-pub fn condition(mask: Expr, bit: usize) -> Expr {
-    let (name, arguments) = (HAS_BIT.signature.name, vec![mask, lit(bit as i64)]);
-    let returns = Arc::new(Field::new(name, DataType::Boolean, true));
-    Arc::new(ScalarFunctionExpr::new(name, HAS_BIT.udf(), arguments, returns, Arc::default()))
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct HasBit {
+    mask: [PhysicalExprRef; 1],
+    pub bit: u8,
 }
 
-static HAS_BIT: Scalar = Scalar {
-    signature: Signature {
-        name: "has_bit",
-        forms: &[&[Parameter::new("mask", Kind::Key), Parameter::constant("bit")]],
-    },
-    returns: |_| DataType::Boolean,
-    invoke: has_bit,
-};
+pub fn condition(mask: PhysicalExprRef, bit: u8) -> PhysicalExprRef {
+    Arc::new(HasBit { mask: [mask], bit })
+}
 
-fn has_bit(call: &Call) -> Result<ArrayRef> {
-    let &ColumnarValue::Scalar(ScalarValue::Int64(Some(bit))) = call.argument(1) else {
-        return internal_err!("has_bit takes a constant");
-    };
-    let masks = call.column(0)?;
+impl fmt::Display for HasBit {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "has_bit({}, {})", self.mask[0], self.bit)
+    }
+}
+
+impl PhysicalExpr for HasBit {
+    fn return_field(&self, _: &Schema) -> Result<FieldRef> {
+        Ok(Arc::new(Field::new("has_bit", DataType::Boolean, true)))
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let masks = self.mask[0].evaluate(batch)?.into_array(batch.num_rows())?;
+        Ok(ColumnarValue::Array(has_bit(&masks, self.bit)))
+    }
+
+    fn children(&self) -> Vec<&PhysicalExprRef> {
+        self.mask.iter().collect()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<PhysicalExprRef>,
+    ) -> Result<PhysicalExprRef> {
+        Ok(condition(children[0].clone(), self.bit))
+    }
+
+    fn fmt_sql(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+fn has_bit(masks: &ArrayRef, bit: u8) -> ArrayRef {
     // Eight rows at once: the product lines up the lowest bits of all bytes in the highest.
     let gather = |masks: [u8; 8]| {
         ((u64::from_le_bytes(masks) >> bit & 0x0101_0101_0101_0101)
@@ -48,19 +69,19 @@ fn has_bit(call: &Call) -> Result<ArrayRef> {
     let (words, rest) = masks.as_primitive::<UInt8Type>().values().as_chunks();
     let last = std::array::from_fn(|row| rest.get(row).copied().unwrap_or_default());
     let bits: Vec<_> = words.iter().copied().chain([last]).map(gather).collect();
-    Ok(Arc::new(BooleanArray::new(
+    Arc::new(BooleanArray::new(
         BooleanBuffer::new(bits.into(), 0, masks.len()),
         masks.nulls().cloned(),
-    )))
+    ))
 }
 
 /// Bit `i` says whether `text` meets condition `i`.
 #[derive(Debug, Eq)]
 pub struct Mask {
-    pub text: Expr,
+    pub text: PhysicalExprRef,
     /// The only column that the conditions see.
     pub field: Field,
-    pub conditions: Vec<Expr>,
+    pub conditions: Vec<PhysicalExprRef>,
 }
 
 impl PartialEq for Mask {
@@ -77,7 +98,7 @@ impl std::hash::Hash for Mask {
 
 impl fmt::Display for Mask {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let conditions: Vec<_> = self.conditions.iter().map(Expr::to_string).collect();
+        let conditions: Vec<_> = self.conditions.iter().map(PhysicalExprRef::to_string).collect();
         write!(formatter, "mask({})", conditions.join(", "))
     }
 }
@@ -107,7 +128,7 @@ impl PhysicalExpr for Mask {
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         // Where a file gives a dictionary, the scan has put a cast to the table's type around it.
-        let is_dictionary = |expr: &&Expr| {
+        let is_dictionary = |expr: &&PhysicalExprRef| {
             matches!(expr.data_type(batch.schema_ref()), Ok(DataType::Dictionary(..)))
         };
         let uncast = self.text.downcast_ref::<CastExpr>().map(CastExpr::expr).filter(is_dictionary);
@@ -123,11 +144,14 @@ impl PhysicalExpr for Mask {
         }))
     }
 
-    fn children(&self) -> Vec<&Expr> {
+    fn children(&self) -> Vec<&PhysicalExprRef> {
         vec![&self.text]
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<PhysicalExprRef>,
+    ) -> Result<PhysicalExprRef> {
         Ok(Arc::new(Self {
             text: children[0].clone(),
             field: self.field.clone(),

@@ -8,50 +8,35 @@
 //!  each input partition                                 each output partition
 //!  evaluate --> scatter --> runs sorted by bucket -->   next bucket --> one small table --> results
 //!                              |                           ^
-//!                              +--> a file for each lane --+        when memory is short
+//!                              +--> bucket files on disk --+        when memory is short
 //! ```
 
+#[cfg(feature = "proto")]
+mod codec;
 mod column;
 mod day;
-#[cfg(feature = "lake")]
+#[cfg(feature = "parquet")]
 mod dictionary;
 mod drain;
+mod execution;
 mod grouping_sets;
 mod integer_keys;
-mod job;
-#[cfg(feature = "lake")]
+#[cfg(feature = "parquet")]
 mod mask;
 mod operator;
-#[cfg(feature = "lake")]
+mod prepared;
+#[cfg(feature = "parquet")]
 mod push_down;
-mod recipe;
 mod rule;
 mod run;
 mod scatter;
+mod settings;
 mod spill;
 mod table;
+mod util;
 
-use datafusion::common::config::{ConfigExtension, ConfigOptions};
-use datafusion::common::extensions_options;
-
-pub use rule::install;
-
-extensions_options! {
-    /// The settings under `behavior.`.
-    pub struct Settings {
-        /// Plan the bucketed aggregate, and the faster scans under it, for behaviour functions.
-        pub optimize: bool, default = true
-        /// Megabytes of rows above which a bucketed aggregate spills even without a memory limit.
-        pub spill_above_mb: usize, default = 4_096
-    }
-}
-
-impl ConfigExtension for Settings {
-    const PREFIX: &'static str = "behavior";
-}
-
-impl Settings {
-    fn of(config: &ConfigOptions) -> Self {
-        config.extensions.get::<Self>().cloned().unwrap_or_default()
-    }
-}
+#[cfg(feature = "proto")]
+pub use codec::BehaviorCodec;
+pub use operator::BucketedAggregateExec;
+pub use rule::{BehaviorAggregates, install};
+pub use settings::BehaviorSettings;

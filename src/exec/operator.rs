@@ -8,7 +8,7 @@ use datafusion::common::runtime::JoinSet;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::{
     Boundedness, EmissionType, EvaluationType, SchedulingType,
@@ -25,19 +25,24 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 
 use super::drain::Queue;
-use super::job::Job;
-use super::recipe::{Expr, Recipe};
+use super::execution::Execution;
+use super::prepared::PreparedAggregation;
 use super::run::Content;
 use super::scatter::Scatter;
-use super::spill::Lanes;
+use super::spill::BucketFiles;
 
 /// The first phase, which all output partitions wait for. It stops when the last of them is dropped.
 type Scattering = Shared<BoxFuture<'static, Result<Arc<Queue>, Arc<DataFusionError>>>>;
 
+/// A GROUP BY that first sorts rows into buckets by a hash of their key, and then aggregates one
+/// bucket at a time, so that its hash table stays within the processor's cache. It spills to disk
+/// when memory is short, and its output has no order.
+///
+/// [`BehaviorAggregates`](super::BehaviorAggregates) plans it in place of both stages of an `AggregateExec`.
 pub struct BucketedAggregateExec {
     input: Arc<dyn ExecutionPlan>,
-    exprs: Vec<Expr>,
-    recipe: Arc<Recipe>,
+    pub(super) exprs: Vec<PhysicalExprRef>,
+    pub(super) prepared: Arc<PreparedAggregation>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     /// A handle for each partition that has not started; empty until the first one does.
@@ -45,14 +50,14 @@ pub struct BucketedAggregateExec {
 }
 
 impl BucketedAggregateExec {
-    pub fn new(
+    pub(super) fn new(
         input: Arc<dyn ExecutionPlan>,
-        exprs: Vec<Expr>,
-        recipe: Arc<Recipe>,
+        exprs: Vec<PhysicalExprRef>,
+        prepared: Arc<PreparedAggregation>,
         partitions: usize,
     ) -> Self {
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(recipe.results.clone()),
+            EquivalenceProperties::new(prepared.results.clone()),
             Partitioning::UnknownPartitioning(partitions),
             EmissionType::Final,
             Boundedness::Bounded,
@@ -63,32 +68,35 @@ impl BucketedAggregateExec {
         Self {
             input,
             exprs,
-            recipe,
+            prepared,
             properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
             handles: Mutex::default(),
         }
     }
 
-    fn partitions(&self) -> usize {
+    pub(super) fn partitions(&self) -> usize {
         self.properties.partitioning.partition_count()
     }
 
     fn scatter(&self, context: Arc<TaskContext>) -> Result<Scattering> {
-        let (recipe, inputs) =
-            (self.recipe.clone(), self.input.output_partitioning().partition_count());
-        let job = Arc::new(Job::new(recipe, context, inputs, self.partitions(), &self.metrics));
-        let lanes = Arc::new(Lanes::new(job.disk.clone()));
+        let (prepared, inputs) =
+            (self.prepared.clone(), self.input.output_partitioning().partition_count());
+        let execution =
+            Arc::new(Execution::new(prepared, context, inputs, self.partitions(), &self.metrics));
+        let bucket_files = Arc::new(BucketFiles::new(execution.disk.clone()));
         let mut readers = Vec::new();
         for partition in 0..inputs {
-            let (input, exprs, job) = (self.input.clone(), self.exprs.clone(), job.clone());
-            let mut scatter = Scatter::new(job.clone(), lanes.clone(), 0)?;
+            let (input, exprs, execution) =
+                (self.input.clone(), self.exprs.clone(), execution.clone());
+            let mut scatter = Scatter::new(execution.clone(), bucket_files.clone(), 0)?;
             let timer = MetricBuilder::new(&self.metrics).elapsed_compute(partition);
             readers.push(async move {
-                let mut batches = make_cooperative(input.execute(partition, job.context.clone())?);
+                let mut batches =
+                    make_cooperative(input.execute(partition, execution.context.clone())?);
                 while let Some(batch) = batches.try_next().await? {
                     let _timing = timer.timer();
-                    for rows in job.recipe.evaluate(&exprs, &batch)? {
+                    for rows in execution.prepared.evaluate(&exprs, &batch)? {
                         scatter.push(Content::Rows, rows).await?;
                     }
                 }
@@ -103,7 +111,7 @@ impl BucketedAggregateExec {
                     input.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??,
                 );
             }
-            Queue::new(job, inputs, lanes).await.map(Arc::new)
+            Queue::new(execution, inputs, bucket_files).await.map(Arc::new)
         };
         Ok(scattering.map_err(Arc::new).boxed().shared())
     }
@@ -113,7 +121,7 @@ impl fmt::Debug for BucketedAggregateExec {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter
             .debug_struct(self.name())
-            .field("recipe", &self.recipe)
+            .field("prepared", &self.prepared)
             .field("input", &self.input)
             .finish_non_exhaustive()
     }
@@ -123,9 +131,9 @@ impl DisplayAs for BucketedAggregateExec {
     fn fmt_as(&self, format: DisplayFormatType, formatter: &mut fmt::Formatter) -> fmt::Result {
         match format {
             DisplayFormatType::TreeRender => {
-                write!(formatter, "{}", self.recipe.description.replacen("], aggr", "]\naggr", 1))
+                write!(formatter, "{}", self.prepared.description.replacen("], aggr", "]\naggr", 1))
             }
-            _ => write!(formatter, "{}: {}", self.name(), self.recipe.description),
+            _ => write!(formatter, "{}: {}", self.name(), self.prepared.description),
         }
     }
 }
@@ -150,14 +158,14 @@ impl ExecutionPlan for BucketedAggregateExec {
         Ok(Arc::new(Self::new(
             children[0].clone(),
             self.exprs.clone(),
-            self.recipe.clone(),
+            self.prepared.clone(),
             self.partitions(),
         )))
     }
 
     fn apply_expressions(
         &self,
-        visit: &mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion>,
+        visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
         apply_expression_roots(&self.exprs, visit)
     }

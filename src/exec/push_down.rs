@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{
     BinaryExpr, Column, InListExpr, LambdaExpr, LikeExpr, Literal, NotExpr,
 };
@@ -20,15 +21,16 @@ use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::dictionary;
 use super::mask::{self, Mask};
-use super::recipe::{Expr, intern};
-use super::rule::is_volatile;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use super::util::{PlanRef, intern, is_volatile};
 
 /// Another plan with the same rows, and what `exprs` are over it. `None` if nothing is gained.
-pub fn push_down(plan: &Plan, exprs: &[Expr]) -> Result<Option<(Plan, Vec<Expr>)>> {
+pub fn push_down(
+    plan: &PlanRef,
+    exprs: &[PhysicalExprRef],
+) -> Result<Option<(PlanRef, Vec<PhysicalExprRef>)>> {
     // A lambda finds its variables by their position after the input's columns, which would change.
-    let has_lambda = |expr: &Expr| expr.exists(|expr| Ok(expr.is::<LambdaExpr>())).unwrap_or(true);
+    let has_lambda =
+        |expr: &PhysicalExprRef| expr.exists(|expr| Ok(expr.is::<LambdaExpr>())).unwrap_or(true);
     if is_volatile(plan.as_ref()) || exprs.iter().any(has_lambda) {
         return Ok(None);
     }
@@ -54,19 +56,24 @@ pub fn push_down(plan: &Plan, exprs: &[Expr]) -> Result<Option<(Plan, Vec<Expr>)
 
 /// An *atom* is a condition on one text column, or a column outside any such condition.
 fn replace_atoms(
-    expr: &Expr,
+    expr: &PhysicalExprRef,
     schema: &Schema,
-    mut replace: impl FnMut(Expr) -> Expr,
-) -> Result<Expr> {
-    let visit = |expr: Expr| match expr.is::<Column>() || tested_column(&expr, schema).is_some() {
+    mut replace: impl FnMut(PhysicalExprRef) -> PhysicalExprRef,
+) -> Result<PhysicalExprRef> {
+    let visit = |expr: PhysicalExprRef| match expr.is::<Column>()
+        || tested_column(&expr, schema).is_some()
+    {
         true => Ok(Transformed::new(replace(expr), true, TreeNodeRecursion::Jump)),
         false => Ok(Transformed::no(expr)),
     };
     expr.clone().transform_down(visit).data()
 }
 
-fn replace_columns(expr: &Expr, mut replace: impl FnMut(&Column) -> Expr) -> Result<Expr> {
-    let visit = |expr: Expr| {
+fn replace_columns(
+    expr: &PhysicalExprRef,
+    mut replace: impl FnMut(&Column) -> PhysicalExprRef,
+) -> Result<PhysicalExprRef> {
+    let visit = |expr: PhysicalExprRef| {
         Ok(expr
             .downcast_ref::<Column>()
             .map(&mut replace)
@@ -75,16 +82,16 @@ fn replace_columns(expr: &Expr, mut replace: impl FnMut(&Column) -> Expr) -> Res
     expr.clone().transform_up(visit).data()
 }
 
-fn column(schema: &Schema, index: usize) -> Expr {
+fn column(schema: &Schema, index: usize) -> PhysicalExprRef {
     Arc::new(Column::new(schema.field(index).name(), index))
 }
 
 /// The text column that `expr` compares with constants. Such a condition never fails, so it may be
 /// evaluated for rows that a filter drops; and it is NULL exactly where the column is.
-fn tested_column(expr: &Expr, schema: &Schema) -> Option<Column> {
-    fn is_test(expr: &Expr) -> bool {
+fn tested_column(expr: &PhysicalExprRef, schema: &Schema) -> Option<Column> {
+    fn is_test(expr: &PhysicalExprRef) -> bool {
         use Operator::*;
-        let is_value = |expr: &Expr| {
+        let is_value = |expr: &PhysicalExprRef| {
             expr.downcast_ref::<Literal>().is_some_and(|literal| !literal.value().is_null())
         };
         if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
@@ -110,7 +117,10 @@ fn tested_column(expr: &Expr, schema: &Schema) -> Option<Column> {
     columns.next().filter(|column| columns.next().is_none() && is_text(column))
 }
 
-fn through_filter(filter: &FilterExec, atoms: &[Expr]) -> Result<Option<(Plan, Vec<Expr>)>> {
+fn through_filter(
+    filter: &FilterExec,
+    atoms: &[PhysicalExprRef],
+) -> Result<Option<(PlanRef, Vec<PhysicalExprRef>)>> {
     let input = filter.input().schema();
     let source = |output: &Column| {
         column(
@@ -129,7 +139,7 @@ fn through_filter(filter: &FilterExec, atoms: &[Expr]) -> Result<Option<(Plan, V
 
     let mut kept = Vec::new();
     let mut keep = |column: &Column| {
-        Arc::new(Column::new(column.name(), intern(&mut kept, column.index()))) as Expr
+        Arc::new(Column::new(column.name(), intern(&mut kept, column.index()))) as PhysicalExprRef
     };
     let atoms = exprs[..atoms.len()]
         .iter()
@@ -144,8 +154,8 @@ fn through_filter(filter: &FilterExec, atoms: &[Expr]) -> Result<Option<(Plan, V
 /// What the projection computed, it still computes. The rest passes through.
 fn through_projection(
     projection: &ProjectionExec,
-    atoms: &[Expr],
-) -> Result<Option<(Plan, Vec<Expr>)>> {
+    atoms: &[PhysicalExprRef],
+) -> Result<Option<(PlanRef, Vec<PhysicalExprRef>)>> {
     let source = |output: &Column| projection.expr()[output.index()].expr.clone();
     let exprs =
         atoms.iter().map(|atom| replace_columns(atom, source)).collect::<Result<Vec<_>>>()?;
@@ -165,15 +175,18 @@ fn through_projection(
     Ok(Some((Arc::new(ProjectionExec::try_new(outputs, input)?), exprs)))
 }
 
-fn into_scan(scan: &Plan, atoms: &[Expr]) -> Result<Option<(Plan, Vec<Expr>)>> {
+fn into_scan(
+    scan: &PlanRef,
+    atoms: &[PhysicalExprRef],
+) -> Result<Option<(PlanRef, Vec<PhysicalExprRef>)>> {
     let schema = scan.schema();
     let mut outputs = Vec::new();
     let mut replacements = Vec::new();
-    let mut masks = Vec::<(usize, Column, Vec<Expr>)>::new();
+    let mut masks = Vec::<(usize, Column, Vec<PhysicalExprRef>)>::new();
     for atom in atoms {
         let Some(tested) = tested_column(atom, &schema) else {
             let name = atom.downcast_ref::<Column>().map_or("", Column::name);
-            replacements.push(Arc::new(Column::new(name, outputs.len())) as Expr);
+            replacements.push(Arc::new(Column::new(name, outputs.len())) as PhysicalExprRef);
             outputs.push(ProjectionExpr::new(atom.clone(), name));
             continue;
         };
@@ -187,7 +200,7 @@ fn into_scan(scan: &Plan, atoms: &[Expr]) -> Result<Option<(Plan, Vec<Expr>)>> {
         });
         let (output, _, conditions) = &mut masks[open];
         let mask = Arc::new(Column::new(&outputs[*output].alias, *output));
-        replacements.push(mask::condition(mask, conditions.len()));
+        replacements.push(mask::condition(mask, conditions.len() as u8));
         conditions.push(replace_columns(atom, |column| Arc::new(Column::new(column.name(), 0)))?);
     }
     let tested: Vec<_> = masks.iter().map(|(_, column, _)| column.name().to_owned()).collect();

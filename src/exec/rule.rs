@@ -2,56 +2,72 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, config_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::projection::ProjectionExpr;
-use datafusion::physical_expr_common::physical_expr::{self, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode};
+use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
 
-use super::Settings;
 use super::day::speed_up_casts;
 use super::operator::BucketedAggregateExec;
-use super::recipe::Recipe;
+use super::prepared::PreparedAggregation;
+use super::settings::BehaviorSettings;
+use super::util::{PlanRef, is_volatile, with_child};
 use crate::functions::aggregate::Udaf;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// A range of a file that is smaller than this is not worth opening on its own.
 const LEAST_RANGE_BYTES: u64 = 4 << 20;
 
-/// Our operator promises no order and no partitioning, so the rule must run before DataFusion adds
-/// what the operators above it need. A host that has removed that step keeps its own plans.
-pub fn install(builder: &mut SessionStateBuilder) {
-    let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
-    if extensions.get::<Settings>().is_none() {
-        extensions.insert(Settings::default());
-    }
+/// Adds [`BehaviorAggregates`] at its place among the physical optimizer's rules, and the default
+/// [`BehaviorSettings`] unless the configuration has some. Calling it again changes nothing.
+///
+/// Call it after `with_config` and `with_physical_optimizer_rules`, which replace what it adds.
+///
+/// # Errors
+///
+/// If the builder lacks DataFusion's rule `EnsureRequirements`, without which our plans would be wrong.
+pub fn install(builder: &mut SessionStateBuilder) -> Result<()> {
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
-    if let Some(position) = rules.iter().position(|rule| rule.name() == "EnsureRequirements") {
+    let Some(position) = rules.iter().position(|rule| rule.name() == "EnsureRequirements") else {
+        return config_err!(
+            "the behaviour optimizer must run before DataFusion's physical rule EnsureRequirements, \
+             which this session lacks: add that rule, or register only the functions"
+        );
+    };
+    if !rules.iter().any(|rule| rule.name() == BehaviorAggregates.name()) {
         rules.insert(position, Arc::new(BehaviorAggregates));
     }
+    let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
+    if extensions.get::<BehaviorSettings>().is_none() {
+        extensions.insert(BehaviorSettings::default());
+    }
+    Ok(())
 }
 
-#[derive(Debug)]
-struct BehaviorAggregates;
+/// The physical rule that plans a GROUP BY with one of our functions as a [`BucketedAggregateExec`],
+/// and speeds up the scan below it.
+///
+/// That operator promises no order and no partitioning. So the rule must run before
+/// `EnsureRequirements`, which adds what the operators above it need; [`install`] puts it there.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BehaviorAggregates;
 
 impl PhysicalOptimizerRule for BehaviorAggregates {
     fn name(&self) -> &str {
         "BehaviorAggregates"
     }
 
-    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        if !Settings::of(config).optimize {
+    fn optimize(&self, plan: PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
+        if !BehaviorSettings::of(config).optimize {
             return Ok(plan);
         }
         plan.transform_up(|plan| {
@@ -65,7 +81,7 @@ impl PhysicalOptimizerRule for BehaviorAggregates {
     }
 }
 
-fn replan(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+fn replan(plan: &PlanRef, config: &ConfigOptions) -> Result<Option<PlanRef>> {
     let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
     let first = match last.mode() {
         AggregateMode::Single | AggregateMode::SinglePartitioned => Some(last),
@@ -98,15 +114,15 @@ fn replan(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
         }));
     }
 
-    let (recipe, exprs) = Recipe::new(first, plan.schema())?;
+    let (prepared, exprs) = PreparedAggregation::new(first, plan.schema())?;
     let exprs =
         exprs.iter().map(|expr| speed_up_casts(expr, &schema)).collect::<Result<Vec<_>>>()?;
-    #[cfg(feature = "lake")]
+    #[cfg(feature = "parquet")]
     let (input, exprs) = super::push_down::push_down(&input, &exprs)?.unwrap_or((input, exprs));
     Ok(Some(Arc::new(BucketedAggregateExec::new(
         input,
         exprs,
-        Arc::new(recipe),
+        Arc::new(prepared),
         config.execution.target_partitions,
     ))))
 }
@@ -126,24 +142,8 @@ fn is_understood(aggregation: &AggregateExec) -> bool {
         && !aggregation.input().boundedness().is_unbounded()
 }
 
-/// Whether the node calls the likes of `random()`, which may be neither shared nor repeated.
-pub fn is_volatile(node: &dyn ExecutionPlan) -> bool {
-    let mut visit = |expr: &Arc<dyn PhysicalExpr>| {
-        Ok(if physical_expr::is_volatile(expr) {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
-    };
-    !matches!(node.apply_expressions(&mut visit), Ok(TreeNodeRecursion::Continue))
-}
-
-fn with_child(plan: Plan, child: Plan) -> Result<Plan> {
-    plan.map_children(|_| Ok(Transformed::yes(child.clone()))).data()
-}
-
 /// Speeds up the filters and projections that lead down to a scan, and the scan.
-fn tune_input(plan: &Plan, config: &ConfigOptions) -> Result<Plan> {
+fn tune_input(plan: &PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         let input = tune_input(projection.input(), config)?;
         let tune = |output: &ProjectionExpr| {

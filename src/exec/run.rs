@@ -7,17 +7,19 @@ use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 
-use super::column::Column;
+use super::column::RunColumn;
 
 /// With 100 million rows a bucket still fits the last level of the cache.
 pub const BUCKETS: usize = 256;
 
-/// So many hashes fit the first level.
+/// So many hashes fit the processor's first-level cache.
 const HASHED_AT_ONCE: usize = 2_048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
+    /// Keys and partial states, from a table that aggregated the first rows.
     States,
+    /// Keys and arguments.
     Rows,
 }
 
@@ -25,7 +27,7 @@ pub enum Content {
 pub struct Run {
     pub content: Content,
     schema: SchemaRef,
-    columns: Vec<Column>,
+    columns: Vec<RunColumn>,
     /// Where each bucket starts, and where the last one ends.
     bounds: Vec<u32>,
     pub bytes: usize,
@@ -33,7 +35,8 @@ pub struct Run {
 
 impl Run {
     /// Sorts by the hash of the first `keys` columns, and keeps the order within a bucket. Each
-    /// `round` hashes differently, and none like a hash table, whose slots would crowd otherwise.
+    /// `round` has its own seed, so that a split spreads a bucket's keys. No hash table uses these
+    /// seeds, or all keys of a bucket would fall into a few of its slots.
     pub fn new(content: Content, batch: &RecordBatch, keys: usize, round: u64) -> Result<Self> {
         let (hasher, mut hashes) = (RandomState::with_seed(0xb0c4_e75e_ed00 + round), Vec::new());
         let mut buckets = Vec::with_capacity(batch.num_rows());
@@ -63,15 +66,15 @@ impl Run {
         let columns = batch
             .columns()
             .iter()
-            .map(|column| Column::new(column, &places))
+            .map(|column| RunColumn::new(column, &places))
             .collect::<Result<Vec<_>>>()?;
-        let bytes = columns.iter().map(Column::bytes).sum::<usize>() + size_of_val(&next);
+        let bytes = columns.iter().map(RunColumn::bytes).sum::<usize>() + size_of_val(&next);
         Ok(Self { content, schema: batch.schema(), columns, bounds, bytes })
     }
 
     /// Sorting runs by this brings a log's times nearly back into order, which kernels sort faster.
     pub fn position(&self, keys: usize) -> Option<i64> {
-        self.columns[keys..].iter().find_map(Column::base)
+        self.columns[keys..].iter().find_map(RunColumn::base)
     }
 
     fn range(&self, buckets: &Range<usize>) -> Range<usize> {
@@ -92,7 +95,7 @@ impl Run {
         let runs: Vec<_> = runs.iter().filter(|run| run.rows(buckets) > 0).collect();
         let Some(schema) = runs.first().map(|run| &run.schema) else { return Ok(None) };
         let column = |(index, field): (usize, &FieldRef)| {
-            Column::gather(
+            RunColumn::gather(
                 &Vec::from_iter(runs.iter().map(|run| (&run.columns[index], run.range(buckets)))),
                 field.data_type(),
             )

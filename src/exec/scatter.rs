@@ -7,10 +7,10 @@ use datafusion::arrow::compute::BatchCoalescer;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
-use super::job::Job;
+use super::execution::Execution;
 use super::run::{Content, Run};
-use super::spill::Lanes;
-use super::table::Table;
+use super::spill::BucketFiles;
+use super::table::GroupTable;
 use crate::state::pieces;
 
 /// A table of this many groups fits the cache, and holds less than their rows would.
@@ -21,11 +21,11 @@ const MANY_ROWS: usize = 8;
 const RUN_ROWS: usize = 64 * 1024;
 
 pub struct Scatter {
-    job: Arc<Job>,
-    lanes: Arc<Lanes>,
+    execution: Arc<Execution>,
+    bucket_files: Arc<BucketFiles>,
     round: u64,
     /// Rows are aggregated here for as long as they fall into few groups.
-    table: Option<Table>,
+    table: Option<GroupTable>,
     table_rows: usize,
     staged: BatchCoalescer,
     staged_bytes: usize,
@@ -38,14 +38,18 @@ pub struct Scatter {
 
 impl Scatter {
     /// Round 0 reads the operator's input. A later one splits work, and keeps no run in memory.
-    pub fn new(job: Arc<Job>, lanes: Arc<Lanes>, round: u64) -> Result<Self> {
+    pub fn new(
+        execution: Arc<Execution>,
+        bucket_files: Arc<BucketFiles>,
+        round: u64,
+    ) -> Result<Self> {
         let consumer = MemoryConsumer::new("BucketedAggregateExec rows").with_can_spill(true);
         Ok(Self {
-            table: (round == 0).then(|| Table::new(&job.recipe)).transpose()?,
-            staged: BatchCoalescer::new(job.recipe.rows.clone(), RUN_ROWS),
-            reservation: consumer.register(job.context.memory_pool()),
-            job,
-            lanes,
+            table: (round == 0).then(|| GroupTable::new(&execution.prepared)).transpose()?,
+            staged: BatchCoalescer::new(execution.prepared.rows.clone(), RUN_ROWS),
+            reservation: consumer.register(execution.context.memory_pool()),
+            execution,
+            bucket_files,
             round,
             table_rows: 0,
             staged_bytes: 0,
@@ -56,9 +60,9 @@ impl Scatter {
     }
 
     pub async fn push(&mut self, content: Content, batch: RecordBatch) -> Result<()> {
-        let most_rows = if self.table.is_some() { self.job.piece_rows } else { usize::MAX };
+        let most_rows = if self.table.is_some() { self.execution.piece_rows } else { usize::MAX };
         let rows = 0..batch.num_rows();
-        for (rows, bytes) in pieces(batch.columns(), rows, most_rows, self.job.piece_bytes) {
+        for (rows, bytes) in pieces(batch.columns(), rows, most_rows, self.execution.piece_bytes) {
             self.add(content, batch.slice(rows.start, rows.len()), bytes)?;
             self.count_or_spill().await?;
         }
@@ -79,31 +83,35 @@ impl Scatter {
 
     async fn count_or_spill(&mut self) -> Result<()> {
         // Making a run of the staged rows copies them.
-        let pending = 2 * self.staged_bytes + self.table.as_ref().map_or(0, Table::peak_bytes);
+        let pending = 2 * self.staged_bytes + self.table.as_ref().map_or(0, GroupTable::peak_bytes);
         let bytes = self.run_bytes + pending;
-        if bytes > self.job.most_buffered || self.reservation.try_resize(bytes).is_err() {
+        if bytes > self.execution.most_buffered || self.reservation.try_resize(bytes).is_err() {
             let rows = std::mem::take(&mut self.table_rows);
             let pays = self.table.as_ref().is_some_and(|table| rows >= MANY_ROWS * table.groups());
             self.flush()?;
             self.spill().await?;
-            self.table = pays.then(|| Table::new(&self.job.recipe)).transpose()?;
+            self.table = pays.then(|| GroupTable::new(&self.execution.prepared)).transpose()?;
         } else if !self.keeps_runs {
             self.spill().await?;
         }
-        self.job.peak_memory.set_max(self.reservation.size());
+        self.execution.peak_memory.set_max(self.reservation.size());
         Ok(())
     }
 
     fn stage(&mut self, rows: RecordBatch, bytes: usize) -> Result<()> {
         let count = rows.num_rows();
-        self.job.scattered_rows.add(count);
+        self.execution.scattered_rows.add(count);
         self.staged.push_batch(rows)?;
         // The coalescer's buffers are as large as a run, but their pages are touched row by row.
         self.staged_bytes = match self.staged.has_completed_batch() {
             true => bytes * self.staged.get_buffered_rows() / count.max(1),
             false => self.staged_bytes + bytes,
         };
-        if self.staged_bytes >= self.job.piece_bytes { self.flush() } else { self.keep_staged() }
+        if self.staged_bytes >= self.execution.piece_bytes {
+            self.flush()
+        } else {
+            self.keep_staged()
+        }
     }
 
     fn keep_staged(&mut self) -> Result<()> {
@@ -114,7 +122,7 @@ impl Scatter {
     }
 
     fn keep(&mut self, content: Content, batch: &RecordBatch) -> Result<()> {
-        let run = Run::new(content, batch, self.job.recipe.keys, self.round)?;
+        let run = Run::new(content, batch, self.execution.prepared.keys, self.round)?;
         self.run_bytes += run.bytes;
         self.runs.push(run);
         Ok(())
@@ -137,7 +145,7 @@ impl Scatter {
 
     pub async fn spill(&mut self) -> Result<()> {
         if !self.runs.is_empty() {
-            self.lanes.clone().write(std::mem::take(&mut self.runs)).await?;
+            self.bucket_files.clone().write(std::mem::take(&mut self.runs)).await?;
             (self.run_bytes, self.keeps_runs) = (0, false);
             self.reservation.free();
         }

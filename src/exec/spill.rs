@@ -1,4 +1,4 @@
-//! Runs on disk. Neighbouring buckets share a file, a *lane*, to keep few files open.
+//! Runs on disk. Eight neighbouring buckets share a *bucket file*, to keep few files open.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,27 +9,32 @@ use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::SpillMetrics;
 
-use super::recipe::Recipe;
+use super::prepared::PreparedAggregation;
 use super::run::{BUCKETS, Content, Run};
 
-const LANES: usize = 32;
+const BUCKET_FILES: usize = 32;
 
 /// Appends a batch; or, given none, closes the file. DataFusion does not export its writer's type.
-type Writer = Box<dyn FnMut(Option<&RecordBatch>) -> Result<Option<Arc<dyn SpillFile>>> + Send>;
+type BatchWriter =
+    Box<dyn FnMut(Option<&RecordBatch>) -> Result<Option<Arc<dyn SpillFile>>> + Send>;
 
 /// Writes and reads the files of one operator.
 #[derive(Clone)]
 pub struct Disk([SpillManager; 2]);
 
 impl Disk {
-    pub fn new(recipe: &Recipe, context: &TaskContext, metrics: &SpillMetrics) -> Self {
-        Self([&recipe.states, &recipe.rows].map(|schema| {
+    pub fn new(
+        prepared: &PreparedAggregation,
+        context: &TaskContext,
+        metrics: &SpillMetrics,
+    ) -> Self {
+        Self([&prepared.states, &prepared.rows].map(|schema| {
             SpillManager::new(context.runtime_env(), metrics.clone(), schema.clone())
                 .with_compression_type(context.session_config().spill_compression())
         }))
     }
 
-    fn create(&self, content: Content) -> Result<Writer> {
+    fn create(&self, content: Content) -> Result<BatchWriter> {
         let mut file = self.0[content as usize].create_in_progress_file("BucketedAggregateExec")?;
         Ok(Box::new(move |batch| match batch {
             Some(batch) => file.append_batch(batch).map(|_| None),
@@ -47,47 +52,47 @@ impl Disk {
 }
 
 #[derive(Default)]
-struct OpenLane {
-    writers: [Option<Writer>; 2],
+struct OpenBucketFile {
+    writers: [Option<BatchWriter>; 2],
     rows: usize,
     bytes: usize,
 }
 
-/// A lane's files are removed when it is dropped.
-pub struct Lane {
+/// Some buckets on disk: their rows in one file, and their states in another. Dropping it removes both.
+pub struct BucketFile {
     pub files: Vec<(Content, Arc<dyn SpillFile>)>,
     pub rows: usize,
     pub bytes: usize,
 }
 
-/// Lanes that any partition may write to. Only threads that may block touch the files.
-pub struct Lanes {
+/// Bucket files that any partition may write to. Only threads that may block touch the files.
+pub struct BucketFiles {
     disk: Disk,
-    lanes: [Mutex<OpenLane>; LANES],
+    bucket_files: [Mutex<OpenBucketFile>; BUCKET_FILES],
 }
 
-impl Lanes {
+impl BucketFiles {
     pub fn new(disk: Disk) -> Self {
-        Self { disk, lanes: Default::default() }
+        Self { disk, bucket_files: Default::default() }
     }
 
     pub async fn write(self: Arc<Self>, runs: Vec<Run>) -> Result<()> {
         off_the_workers(move || runs.into_iter().try_for_each(|run| self.append(&run))).await
     }
 
-    /// Closes the lanes that were written to.
-    pub async fn finish(self: Arc<Self>) -> Result<Vec<Lane>> {
+    /// Closes the bucket files that were written to.
+    pub async fn finish(self: Arc<Self>) -> Result<Vec<BucketFile>> {
         off_the_workers(move || self.close()).await
     }
 
     fn append(&self, run: &Run) -> Result<()> {
-        for (index, lane) in self.lanes.iter().enumerate() {
-            let buckets = index * BUCKETS / LANES..(index + 1) * BUCKETS / LANES;
+        for (index, bucket_file) in self.bucket_files.iter().enumerate() {
+            let buckets = index * BUCKETS / BUCKET_FILES..(index + 1) * BUCKETS / BUCKET_FILES;
             let Some(batch) = Run::gather(std::slice::from_ref(run), &buckets)? else { continue };
-            let mut lane = lane.lock().unwrap_or_else(PoisonError::into_inner);
-            lane.rows += batch.num_rows();
-            lane.bytes += run.bytes_of(&buckets);
-            let writer = match &mut lane.writers[run.content as usize] {
+            let mut bucket_file = bucket_file.lock().unwrap_or_else(PoisonError::into_inner);
+            bucket_file.rows += batch.num_rows();
+            bucket_file.bytes += run.bytes_of(&buckets);
+            let writer = match &mut bucket_file.writers[run.content as usize] {
                 Some(writer) => writer,
                 none => none.insert(self.disk.create(run.content)?),
             };
@@ -97,21 +102,23 @@ impl Lanes {
     }
 
     pub fn is_used(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.lock().unwrap_or_else(PoisonError::into_inner).rows > 0)
+        self.bucket_files
+            .iter()
+            .any(|bucket_file| bucket_file.lock().unwrap_or_else(PoisonError::into_inner).rows > 0)
     }
 
-    fn close(&self) -> Result<Vec<Lane>> {
+    fn close(&self) -> Result<Vec<BucketFile>> {
         let mut finished = Vec::new();
-        for lane in &self.lanes {
-            let OpenLane { writers, rows, bytes } =
-                std::mem::take(&mut *lane.lock().unwrap_or_else(PoisonError::into_inner));
+        for bucket_file in &self.bucket_files {
+            let OpenBucketFile { writers, rows, bytes } =
+                std::mem::take(&mut *bucket_file.lock().unwrap_or_else(PoisonError::into_inner));
             let mut files = Vec::new();
             for (content, writer) in [Content::States, Content::Rows].into_iter().zip(writers) {
                 if let Some(mut writer) = writer {
                     files.extend(writer(None)?.map(|file| (content, file)));
                 }
             }
-            finished.extend((rows > 0).then_some(Lane { files, rows, bytes }));
+            finished.extend((rows > 0).then_some(BucketFile { files, rows, bytes }));
         }
         Ok(finished)
     }

@@ -11,52 +11,53 @@ use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::integer_keys::IntegerKeys;
-use super::recipe::{Argument, Function, Recipe, conform};
+use super::prepared::{CallInputs, PreparedAggregation, StockArgument};
 use super::run::Content;
-use crate::state::{Budget, GroupState, Rows, true_rows};
+use super::util::conform;
+use crate::state::{Budget, GroupState, InputRows, true_rows};
 
-enum Accumulator {
+enum CallState {
     /// Takes the masks as they are, where a `GroupsAccumulator` would need them unpacked.
-    Ours(Box<dyn GroupState>),
-    Other(Box<dyn GroupsAccumulator>),
+    Behavior(Box<dyn GroupState>),
+    Stock(Box<dyn GroupsAccumulator>),
 }
 
-pub struct Table {
-    recipe: Arc<Recipe>,
+pub struct GroupTable {
+    prepared: Arc<PreparedAggregation>,
     keys: Box<dyn GroupValues>,
-    accumulators: Vec<Accumulator>,
+    accumulators: Vec<CallState>,
     /// The group of each row of the current batch.
     groups: Vec<usize>,
 }
 
-impl Table {
-    pub fn new(recipe: &Arc<Recipe>) -> Result<Self> {
-        let accumulator = |function: &Function| {
-            Ok(match function {
-                Function::Ours { blank, .. } => Accumulator::Ours(blank.clone_state()),
-                Function::Other { call, .. } if call.groups_accumulator_supported() => {
-                    Accumulator::Other(call.create_groups_accumulator()?)
+impl GroupTable {
+    pub fn new(prepared: &Arc<PreparedAggregation>) -> Result<Self> {
+        let accumulator = |inputs: &CallInputs| {
+            Ok(match inputs {
+                CallInputs::Behavior { blank, .. } => CallState::Behavior(blank.clone()),
+                CallInputs::Stock { call, .. } if call.groups_accumulator_supported() => {
+                    CallState::Stock(call.create_groups_accumulator()?)
                 }
-                Function::Other { call, .. } => {
+                CallInputs::Stock { call, .. } => {
                     let call = call.clone();
-                    Accumulator::Other(Box::new(GroupsAccumulatorAdapter::new(move || {
+                    CallState::Stock(Box::new(GroupsAccumulatorAdapter::new(move || {
                         call.create_accumulator()
                     })))
                 }
             })
         };
-        let schema = Arc::new(recipe.rows.project(&Vec::from_iter(0..recipe.keys))?);
+        let schema = Arc::new(prepared.rows.project(&Vec::from_iter(0..prepared.keys))?);
         let keys = match &schema.fields()[..] {
             [key] if *key.data_type() == DataType::Int64 => Box::new(IntegerKeys::default()),
             _ => new_group_values(schema, &GroupOrdering::None)?,
         };
         Ok(Self {
-            recipe: recipe.clone(),
+            prepared: prepared.clone(),
             keys,
-            accumulators: recipe
+            accumulators: prepared
                 .calls
                 .iter()
-                .map(|call| accumulator(&call.function))
+                .map(|call| accumulator(&call.inputs))
                 .collect::<Result<_>>()?,
             groups: Vec::new(),
         })
@@ -68,15 +69,15 @@ impl Table {
 
     /// The memory that it takes to emit the groups, which copies their keys and state.
     pub fn peak_bytes(&self) -> usize {
-        let size = |accumulator: &Accumulator| match accumulator {
-            Accumulator::Ours(state) => state.heap_bytes(),
-            Accumulator::Other(accumulator) => accumulator.size(),
+        let size = |accumulator: &CallState| match accumulator {
+            CallState::Behavior(state) => state.heap_bytes(),
+            CallState::Stock(accumulator) => accumulator.size(),
         };
         2 * (self.keys.size() + self.accumulators.iter().map(size).sum::<usize>())
     }
 
     pub fn add(&mut self, content: Content, batch: &RecordBatch) -> Result<()> {
-        self.keys.intern(&batch.columns()[..self.recipe.keys], &mut self.groups)?;
+        self.keys.intern(&batch.columns()[..self.prepared.keys], &mut self.groups)?;
         match content {
             Content::Rows => self.update(batch),
             Content::States => self.merge(batch),
@@ -85,15 +86,15 @@ impl Table {
 
     fn update(&mut self, rows: &RecordBatch) -> Result<()> {
         let (groups, total) = (&self.groups, self.keys.len());
-        for (call, accumulator) in self.recipe.calls.iter().zip(&mut self.accumulators) {
+        for (call, accumulator) in self.prepared.calls.iter().zip(&mut self.accumulators) {
             let filter = call.filter.map(|column| rows.column(column).as_boolean());
-            match (&call.function, accumulator) {
-                (Function::Ours { columns, masks, .. }, Accumulator::Ours(state)) => {
+            match (&call.inputs, accumulator) {
+                (CallInputs::Behavior { columns, masks, .. }, CallState::Behavior(state)) => {
                     let widen = |masks: &ArrayRef| match masks.as_primitive_opt::<UInt8Type>() {
                         Some(narrow) => narrow.values().iter().copied().map(u64::from).collect(),
                         None => masks.as_primitive::<UInt64Type>().values().clone(),
                     };
-                    let rows = Rows {
+                    let rows = InputRows {
                         columns: columns
                             .iter()
                             .map(|&column| rows.column(column).clone())
@@ -103,10 +104,10 @@ impl Table {
                     };
                     state.update(&rows, groups, total)?;
                 }
-                (Function::Other { arguments, .. }, Accumulator::Other(accumulator)) => {
-                    let value = |argument: &Argument| match argument {
-                        Argument::Constant(value) => value.to_array_of_size(rows.num_rows()),
-                        Argument::Column(column, data_type) => {
+                (CallInputs::Stock { arguments, .. }, CallState::Stock(accumulator)) => {
+                    let value = |argument: &StockArgument| match argument {
+                        StockArgument::Constant(value) => value.to_array_of_size(rows.num_rows()),
+                        StockArgument::Column(column, data_type) => {
                             conform(rows.column(*column), data_type)
                         }
                     };
@@ -121,8 +122,8 @@ impl Table {
 
     fn merge(&mut self, states: &RecordBatch) -> Result<()> {
         let (groups, total) = (&self.groups, self.keys.len());
-        let mut columns = states.columns()[self.recipe.keys..].iter();
-        for (call, accumulator) in self.recipe.calls.iter().zip(&mut self.accumulators) {
+        let mut columns = states.columns()[self.prepared.keys..].iter();
+        for (call, accumulator) in self.prepared.calls.iter().zip(&mut self.accumulators) {
             let own = call
                 .state_fields
                 .iter()
@@ -130,34 +131,34 @@ impl Table {
                 .map(|(field, column)| conform(column, field.data_type()));
             let own = own.collect::<Result<Vec<_>>>()?;
             match accumulator {
-                Accumulator::Ours(state) => state.merge(own[0].as_binary(), groups, total)?,
-                Accumulator::Other(accumulator) => accumulator.merge_batch(&own, groups, total)?,
+                CallState::Behavior(state) => state.merge(own[0].as_binary(), groups, total)?,
+                CallState::Stock(accumulator) => accumulator.merge_batch(&own, groups, total)?,
             }
         }
         Ok(())
     }
 
     pub fn into_states(self) -> Result<RecordBatch> {
-        let schema = self.recipe.states.clone();
+        let schema = self.prepared.states.clone();
         self.emit(schema, |accumulator| match accumulator {
-            Accumulator::Ours(mut state) => Ok(vec![Arc::new(state.take_states(EmitTo::All)?)]),
-            Accumulator::Other(mut accumulator) => accumulator.state(EmitTo::All),
+            CallState::Behavior(mut state) => Ok(vec![Arc::new(state.take_states(EmitTo::All)?)]),
+            CallState::Stock(mut accumulator) => accumulator.state(EmitTo::All),
         })
     }
 
     /// `budget` holds [`Self::peak_bytes`], and is asked for what the results take beyond that.
     pub fn into_results(self, budget: &mut Budget) -> Result<RecordBatch> {
-        let schema = self.recipe.results.clone();
+        let schema = self.prepared.results.clone();
         self.emit(schema, |accumulator| match accumulator {
-            Accumulator::Ours(mut state) => Ok(vec![state.take_results(EmitTo::All, budget)?]),
-            Accumulator::Other(mut accumulator) => Ok(vec![accumulator.evaluate(EmitTo::All)?]),
+            CallState::Behavior(mut state) => Ok(vec![state.take_results(EmitTo::All, budget)?]),
+            CallState::Stock(mut accumulator) => Ok(vec![accumulator.evaluate(EmitTo::All)?]),
         })
     }
 
     fn emit(
         mut self,
         schema: SchemaRef,
-        mut take: impl FnMut(Accumulator) -> Result<Vec<ArrayRef>>,
+        mut take: impl FnMut(CallState) -> Result<Vec<ArrayRef>>,
     ) -> Result<RecordBatch> {
         let mut columns = self.keys.emit(EmitTo::All)?;
         for accumulator in self.accumulators {

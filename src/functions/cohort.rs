@@ -7,31 +7,31 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err};
 
-use super::Aggregate;
+use super::aggregate::AggregateSpec;
 use super::report::{Lists, MOST_ELEMENTS, report, report_type};
+use crate::call::{Arguments, Parameter, Role, Syntax, TimeScale};
 use crate::kernel::calendar::{Clock, Days};
 use crate::kernel::choose;
-use crate::kernel::cohort::{Cell, Period, Triangle};
-use crate::kernel::event::Event;
-use crate::state::{Arguments, GroupState, Kind, Parameter, Signature, TimeScale, events};
+use crate::kernel::cohort::{ActivePeriods, CohortCell, Period, Triangle};
+use crate::state::{BoundCall, NeededRows, events};
 
 const UNIT: Parameter = Parameter::constant("unit");
 const MODE: Parameter = Parameter::constant("mode");
 const UNTIL: Parameter = Parameter::constant("until");
-const START: Parameter = Parameter::new("is_start", Kind::Condition);
-const RETURN: Parameter = Parameter::new("is_return", Kind::Condition);
+const START: Parameter = Parameter::new("is_start", Role::Condition);
+const RETURN: Parameter = Parameter::new("is_return", Role::Condition);
 const PERIODS: Parameter = Parameter::constant("periods");
 const OPTIONS: Parameter =
-    Parameter::new("options", Kind::Options(&[Parameter::constant("zone"), PERIODS]));
+    Parameter::new("options", Role::Options(&[Parameter::constant("zone"), PERIODS]));
 
-/// A cell, and half of its 42 bytes in the result, whose columns do not grow.
-const ELEMENT_BYTES: usize = size_of::<Cell>() + 21;
+/// A cell takes 42 more bytes in the result. `Lists` doubles this figure, and those columns never grow.
+const ELEMENT_BYTES: usize = size_of::<CohortCell>() + 21;
 const DEFAULT_PERIODS_OF_EVERY: i64 = 31;
-/// In the order of [`State`](crate::kernel::cohort::State).
+/// In the order of [`CohortState`](crate::kernel::cohort::CohortState).
 const STATES: [&str; 5] = ["new", "retained", "resurrected", "dormant", "inactive"];
 
-pub static COHORT: Aggregate = report(
-    Signature {
+pub static COHORT: AggregateSpec = report(
+    Syntax {
         name: "cohort",
         forms: &[
             &[UNIT, MODE, UNTIL, Parameter::TIME, START, RETURN],
@@ -52,7 +52,7 @@ pub static COHORT: Aggregate = report(
     bind,
 );
 
-fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
+fn bind(arguments: &Arguments) -> Result<BoundCall> {
     let period = arguments.parse(UNIT.name, Period::parse)?;
     let every =
         arguments.parse(MODE.name, |name| choose(name, &[("first", false), ("every", true)]))?;
@@ -65,55 +65,32 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
     let TimeScale::PerSecond(ticks_per_second) = arguments.time_scale() else {
         return Err(arguments.refuse("time", "is an integer of unknown unit: convert it with to_timestamp_millis or to_timestamp_seconds"));
     };
-    let mut days = Days::new(Clock { zone: arguments.zone()?, ticks_per_second });
+    let days = Days::new(Clock { zone: arguments.zone()?, ticks_per_second });
+    let mut periods = ActivePeriods { days, period, every_start: every };
 
-    Ok(events(2, false, move |mut users, budget| {
-        let (mut lists, mut cells, mut starts, mut returns) =
-            (Lists::new("cohort", ELEMENT_BYTES), Vec::new(), Vec::new(), Vec::new());
-        let add = |events: &[Event]| {
-            let mut latest = (i64::MIN, 0);
-            for event in events {
-                let day = days.of(event.time);
-                latest = if day == latest.0 { latest } else { (day, period.of(day)) };
-                for (condition, periods) in [(1, &mut starts), (2, &mut returns)] {
-                    if event.mask & condition != 0 && periods.last() != Some(&latest.1) {
-                        periods.push(latest.1);
-                    }
-                }
-            }
-            // A clock that is set back can return to the day before.
-            for periods in [&mut starts, &mut returns] {
-                periods.sort_unstable();
-                periods.dedup();
-            }
-            starts.truncate(if every { usize::MAX } else { 1 });
-            let outcome = lists.begin(
-                starts.iter().map(|&start| triangle.len(start)).fold(0, u64::saturating_add),
-                budget,
-            );
-            starts
-                .drain(..)
-                .filter(|_| outcome.is_ok())
-                .for_each(|start| cells.extend(triangle.cells(start, &returns)));
-            returns.clear();
-            outcome
-        };
-        users.map(|_| None, add).into_iter().collect::<Result<()>>()?;
+    Ok(events(2, NeededRows::WithCondition, move |mut users, budget| {
+        let (mut lists, mut cells) = (Lists::new("cohort", ELEMENT_BYTES), Vec::new());
+        users.run(&mut periods, budget, |[starts, returns], budget| {
+            let lengths = starts.iter().map(|&start| triangle.len(start));
+            lists.begin(lengths.fold(0, u64::saturating_add), budget)?;
+            starts.iter().for_each(|&start| cells.extend(triangle.cells(start, &returns)));
+            Ok(())
+        })?;
         finish(lists, &cells, period)
     }))
 }
 
-fn finish(lists: Lists, cells: &[Cell], period: Period) -> Result<ArrayRef> {
+fn finish(lists: Lists, cells: &[CohortCell], period: Period) -> Result<ArrayRef> {
     if let Some(earliest) = cells.iter().map(|cell| cell.cohort).min() {
         i32::try_from(period.first_day(earliest))
             .map_err(|_| exec_datafusion_err!("cohort: a time is too early for a DATE"))?;
     }
-    let dates = |of: fn(&Cell) -> i64| {
+    let dates = |of: fn(&CohortCell) -> i64| {
         Arc::new(Date32Array::from_iter_values(
             cells.iter().map(|cell| period.first_day(of(cell)) as i32),
         )) as ArrayRef
     };
-    let numbers = |of: fn(&Cell) -> i64| {
+    let numbers = |of: fn(&CohortCell) -> i64| {
         Arc::new(Int64Array::from_iter_values(cells.iter().map(of))) as ArrayRef
     };
     let states = UInt8Array::from_iter_values(cells.iter().map(|cell| cell.state as u8));

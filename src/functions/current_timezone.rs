@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::datatypes::DataType;
 
-use super::Scalar;
-use crate::state::Signature;
+use super::scalar::ScalarSpec;
+use crate::call::Syntax;
 
-pub static CURRENT_TIMEZONE: Scalar = Scalar {
-    signature: Signature { name: "current_timezone", forms: &[&[]] },
+pub static CURRENT_TIMEZONE: ScalarSpec = ScalarSpec {
+    syntax: Syntax { name: "current_timezone", forms: &[&[]] },
     returns: |_| DataType::Utf8,
     invoke: |call| {
         let zone = call.config.execution.time_zone.as_deref().unwrap_or("UTC");

@@ -6,9 +6,11 @@ use datafusion::arrow::array::Int64Array;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 
-use super::{Aggregate, list, list_type};
+use super::aggregate::AggregateSpec;
+use super::list::{list, list_type};
+use crate::call::{Arguments, Parameter, Syntax, TimeScale, from_ticks};
 use crate::kernel::calendar::{Clock, Unit};
-use crate::state::{Arguments, Earliest, GroupState, Parameter, Signature, TimeScale, from_ticks};
+use crate::state::{BoundCall, Earliest};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1_000;
@@ -19,14 +21,14 @@ const TIME: Parameter = Parameter::TIME;
 const ZONE: Parameter = Parameter::constant("zone");
 const UNIT: Parameter = Parameter::constant("unit");
 
-pub static EVENT_SEQUENCE: Aggregate = Aggregate::new(
-    Signature { name: "event_sequence", forms: &[&[TIME], &[DESC, LIMIT, TIME]] },
+pub static EVENT_SEQUENCE: AggregateSpec = AggregateSpec::new(
+    Syntax { name: "event_sequence", forms: &[&[TIME], &[DESC, LIMIT, TIME]] },
     |types| list_type(types[types.len() - 1].clone()),
     bind_sequence,
 );
 
-pub static EVENT_INTERVAL: Aggregate = Aggregate::new(
-    Signature {
+pub static EVENT_INTERVAL: AggregateSpec = AggregateSpec::new(
+    Syntax {
         name: "event_interval",
         forms: &[
             &[TIME, UNIT],
@@ -46,15 +48,15 @@ fn order_and_limit(arguments: &Arguments) -> Result<(bool, usize)> {
     Ok((arguments.boolean(DESC.name)?, arguments.integer(LIMIT.name, 1..=MAX_LIMIT)?))
 }
 
-fn bind_sequence(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
+fn bind_sequence(arguments: &Arguments) -> Result<BoundCall> {
     let (descending, limit) = order_and_limit(arguments)?;
     let time_type = arguments.data_type(TIME.name).clone();
-    Ok(Earliest::boxed(descending, limit, move |groups| {
+    Ok(Earliest::bind(descending, limit, move |groups| {
         list(groups.offsets, from_ticks(groups.records.into(), &time_type)?, groups.nulls)
     }))
 }
 
-fn bind_interval(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
+fn bind_interval(arguments: &Arguments) -> Result<BoundCall> {
     let (descending, limit) = order_and_limit(arguments)?;
     let unit = arguments.parse(UNIT.name, Unit::parse)?;
     let ticks_per_second = match arguments.time_scale() {
@@ -62,7 +64,7 @@ fn bind_interval(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
         TimeScale::Unknown => 1_000,
     };
     let clock = Clock { zone: arguments.zone()?, ticks_per_second };
-    Ok(Earliest::boxed(descending, limit + 1, move |mut groups| {
+    Ok(Earliest::bind(descending, limit + 1, move |mut groups| {
         let mut overflowed = false;
         groups.shorten(|times| {
             for next in 1..times.len() {

@@ -9,13 +9,14 @@ use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 
-use super::Aggregate;
+use super::aggregate::AggregateSpec;
 use super::report::{Lists, report, report_type};
-use crate::kernel::attempt::{Attempts, Row, Rules};
+use crate::call::{Arguments, Parameter, Role, Syntax, from_ticks, option_type};
 use crate::kernel::event::{Label, MAX_CONDITIONS};
+use crate::kernel::funnel::{Attempts, FunnelRow, Mode, PlainAttempts, Winners};
 use crate::state::{
-    Arguments, Budget, GroupState, Kind, Labeled, LabeledEvents, LabeledGroups, Parameter, Payload,
-    Rows, Signature, events, from_ticks, option_type,
+    BoundCall, Budget, InputRows, Labeled, LabeledEvents, LabeledGroups, NeededRows, Payload,
+    events,
 };
 
 const WINDOW: Parameter = Parameter::constant("window");
@@ -23,17 +24,17 @@ const MODE: Parameter = Parameter::constant("mode");
 const STEPS: Parameter = Parameter::conditions(MAX_CONDITIONS);
 const OPTIONS: Parameter = Parameter::new(
     "options",
-    Kind::Options(&[
-        Parameter::new("hold", Kind::Label),
-        Parameter::new("per", Kind::Label),
-        Parameter::new("unless", Kind::Conditions),
-        Parameter::new("carry", Kind::Label),
+    Role::Options(&[
+        Parameter::new("hold", Role::Label),
+        Parameter::new("per", Role::Label),
+        Parameter::new("unless", Role::Conditions),
+        Parameter::new("carry", Role::Label),
     ]),
 );
 const LABELS: [&str; 3] = ["hold", "per", "carry"];
 
-pub static FUNNEL: Aggregate = report(
-    Signature {
+pub static FUNNEL: AggregateSpec = report(
+    Syntax {
         name: "funnel",
         forms: &[
             &[WINDOW, MODE, Parameter::TIME, STEPS],
@@ -66,8 +67,7 @@ fn returns(types: &[DataType]) -> DataType {
 }
 
 #[derive(Clone)]
-struct Funnel {
-    attempts: Attempts,
+struct FunnelReport {
     steps: usize,
     time_type: DataType,
     ticks_per_unit: f64,
@@ -75,11 +75,18 @@ struct Funnel {
     has_carry: bool,
 }
 
-fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
-    let (rules, steps) = (arguments.parse(MODE.name, Rules::parse)?, arguments.conditions());
+fn bind(arguments: &Arguments) -> Result<BoundCall> {
+    let (mode, steps) = (arguments.parse(MODE.name, Mode::parse)?, arguments.conditions());
+    if mode.forbids_rows() {
+        return Err(arguments.refuse(
+            MODE.name,
+            "cannot forbid rows between steps, because that depends on the order of tied rows, and \
+             funnel goes by times alone: use the option unless, or window_funnel for the depth",
+        ));
+    }
     let option = |name| option_type(arguments.data_type(OPTIONS.name), name);
     match option("unless") {
-        Some(_) if rules.any_order => {
+        Some(_) if mode.any_order() => {
             return Err(arguments.refuse("unless", "has no meaning in the mode any_order"));
         }
         Some(DataType::FixedSizeList(_, length)) if *length as usize != steps - 1 => {
@@ -87,8 +94,8 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
         }
         _ => {}
     }
-    let mut funnel = Funnel {
-        attempts: Attempts::new(arguments.duration(WINDOW.name)?, rules, steps),
+    let mut attempts = Attempts::new(arguments.duration(WINDOW.name)?, mode, steps);
+    let funnel = FunnelReport {
         steps,
         time_type: arguments.data_type(Parameter::TIME.name).clone(),
         ticks_per_unit: arguments.time_scale().ticks_per_unit() as f64,
@@ -96,50 +103,42 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
         has_carry: option("carry").is_some(),
     };
     if !arguments.has(OPTIONS.name) {
-        return Ok(events(steps, false, move |mut users, budget| {
-            let (mut output, mut rows) = (funnel.output(), row_buffer(users.longest, budget)?);
-            let add = |events: &[_]| {
-                rows.clear();
-                rows.extend(events.iter().copied().map(Row::from));
-                funnel.add(&rows, &mut output, budget)
-            };
-            users.map(|_| None, add).into_iter().collect::<Result<()>>()?;
+        let mut attempts = PlainAttempts::from(attempts);
+        return Ok(events(steps, NeededRows::WithCondition, move |mut users, budget| {
+            let mut output = funnel.output();
+            users.run(&mut attempts, budget, |winners, budget| {
+                funnel.add(winners, &mut output, budget)
+            })?;
             funnel.finish(output, None, budget)
         }));
     }
+    // A row that meets no step may still block a move.
+    let needs =
+        if option("unless").is_some() { NeededRows::All } else { NeededRows::WithCondition };
     let types = LABELS.map(|name| option(name).unwrap_or(&DataType::Null));
-    LabeledEvents::boxed(
+    LabeledEvents::bind(
         types,
+        needs,
         move |rows| payload(rows, steps),
         move |users, budget| {
-            let (mut output, mut rows) = (funnel.output(), row_buffer(users.longest(), budget)?);
-            for user in users.iter() {
-                rows.clear();
-                rows.extend(user.map(|Labeled { event, word, labels: [hold, per, carry] }| Row {
-                    event,
-                    blocks: word,
-                    hold,
-                    per,
-                    carry,
-                }));
-                rows.sort_unstable_by_key(|row| (row.hold, row.event.time, row.carry));
-                funnel.add(&rows, &mut output, budget)?;
-            }
+            let mut output = funnel.output();
+            users.run(row, &mut attempts, budget, |winners, budget| {
+                funnel.add(winners, &mut output, budget)
+            })?;
             funnel.finish(output, Some(users), budget)
         },
     )
 }
 
-fn row_buffer<'a>(rows: usize, budget: &mut Budget) -> Result<Vec<Row<'a>>> {
-    budget.spend(rows * size_of::<Row>())?;
-    Ok(Vec::with_capacity(rows))
+fn row(Labeled { event, word, labels: [hold, per, carry] }: Labeled<'_, 3>) -> FunnelRow<'_> {
+    FunnelRow { event, blocks: word, hold, per, carry }
 }
 
 fn wrong_length(steps: usize) -> String {
     format!("must list {} conditions, one for each move from a step to the next", steps - 1)
 }
 
-fn payload(rows: &Rows, steps: usize) -> Result<Payload<3>> {
+fn payload(rows: &InputRows, steps: usize) -> Result<Payload<3>> {
     let options = rows.columns[1].as_struct();
     let option = |name: &str| {
         let position =
@@ -147,14 +146,16 @@ fn payload(rows: &Rows, steps: usize) -> Result<Payload<3>> {
         position.map(|position| options.column(position).clone())
     };
     let words = option("unless").map(|unless| blockers(&unless, steps)).transpose()?;
-    let matters = BooleanBuffer::collect_bool(options.len(), |row| {
-        rows.masks[0][row] != 0 || words.as_ref().is_some_and(|words| words[row] != 0)
+    let steps_or_blocks = words.as_ref().map(|blocks| {
+        NullBuffer::new(BooleanBuffer::collect_bool(blocks.len(), |row| {
+            rows.masks[0][row] | blocks[row] != 0
+        }))
     });
     let held = option("hold").and_then(|hold| hold.logical_nulls());
     Ok(Payload {
         labels: LABELS.map(option),
         words: words.map(Into::into),
-        wanted: NullBuffer::union(Some(&matters.into()), held.as_ref()),
+        wanted: NullBuffer::union(steps_or_blocks.as_ref(), held.as_ref()),
     })
 }
 
@@ -172,7 +173,7 @@ fn blockers(unless: &ArrayRef, steps: usize) -> Result<Vec<u64>> {
     lists.value_offsets().windows(2).enumerate().map(mask).collect()
 }
 
-struct Output<'a> {
+struct FunnelColumns<'a> {
     lists: Lists,
     hit: Int64Builder,
     ts: Int64Builder,
@@ -183,12 +184,12 @@ struct Output<'a> {
     value: Vec<Label<'a>>,
 }
 
-impl Funnel {
-    fn output<'a>(&self) -> Output<'a> {
+impl FunnelReport {
+    fn output<'a>(&self) -> FunnelColumns<'a> {
         let labels = usize::from(self.has_per) + 2 * usize::from(self.has_carry);
         // Four numbers in growing vectors, and the step.
         let element_bytes = 5 * size_of::<i64>() + labels * size_of::<Label>();
-        Output {
+        FunnelColumns {
             lists: Lists::new("funnel", element_bytes),
             hit: Int64Builder::with_capacity(0),
             ts: Int64Builder::with_capacity(0),
@@ -201,13 +202,11 @@ impl Funnel {
     }
 
     fn add<'a>(
-        &mut self,
-        rows: &[Row<'a>],
-        output: &mut Output<'a>,
+        &self,
+        winners: Winners<'a>,
+        output: &mut FunnelColumns<'a>,
         budget: &mut Budget,
     ) -> Result<()> {
-        budget.scratch(self.attempts.scratch_bytes(rows))?;
-        let winners = self.attempts.winners(rows);
         output.lists.begin((winners.len() * self.steps) as u64, budget)?;
         for (per, reached) in winners {
             for step in 0..self.steps {
@@ -231,7 +230,7 @@ impl Funnel {
 
     fn finish(
         &self,
-        mut output: Output,
+        mut output: FunnelColumns,
         labeled: Option<&LabeledGroups<3>>,
         budget: &mut Budget,
     ) -> Result<ArrayRef> {

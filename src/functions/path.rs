@@ -1,25 +1,24 @@
 //! `event_path` and `sequence_next_node`: the labels that a user went through.
 
-use datafusion::arrow::array::Array;
 use datafusion::common::Result;
 
+use super::aggregate::AggregateSpec;
+use super::list::list_type;
 use super::report::{Lists, MOST_ELEMENTS, report};
-use super::{Aggregate, list_type};
+use crate::call::{Arguments, Parameter, Role, Syntax};
 use crate::kernel::choose;
 use crate::kernel::event::{Label, MAX_CONDITIONS};
-use crate::kernel::path::{Base, NextNode, Node, PathMode};
-use crate::state::{
-    Arguments, GroupState, Kind, Labeled, LabeledEvents, Parameter, Payload, Rows, Signature,
-};
+use crate::kernel::path::{Base, EventPath, NextNode, PathMode, PathNode};
+use crate::state::{BoundCall, InputRows, Labeled, LabeledEvents, NeededRows, Payload};
 
 const MAX_LEN: Parameter = Parameter::constant("max_len");
 const MODE: Parameter = Parameter::constant("mode");
-const LABEL: Parameter = Parameter::new("label", Kind::Label);
-const ANCHOR: Parameter = Parameter::new("anchor", Kind::Condition);
-const VALUE: Parameter = Parameter::new("value", Kind::Label);
+const LABEL: Parameter = Parameter::new("label", Role::Label);
+const ANCHOR: Parameter = Parameter::new("anchor", Role::Condition);
+const VALUE: Parameter = Parameter::new("value", Role::Label);
 
-pub static EVENT_PATH: Aggregate = report(
-    Signature {
+pub static EVENT_PATH: AggregateSpec = report(
+    Syntax {
         name: "event_path",
         forms: &[
             &[MAX_LEN, MODE, Parameter::TIME, LABEL],
@@ -30,8 +29,8 @@ pub static EVENT_PATH: Aggregate = report(
     bind_path,
 );
 
-pub static SEQUENCE_NEXT_NODE: Aggregate = Aggregate::new(
-    Signature {
+pub static SEQUENCE_NEXT_NODE: AggregateSpec = AggregateSpec::new(
+    Syntax {
         name: "sequence_next_node",
         forms: &[&[
             Parameter::constant("direction"),
@@ -45,35 +44,36 @@ pub static SEQUENCE_NEXT_NODE: Aggregate = Aggregate::new(
     bind_next_node,
 );
 
-fn payload(rows: &Rows) -> Result<Payload<1>> {
-    Ok(Payload {
-        labels: [Some(rows.columns[1].clone())],
-        words: None,
-        wanted: rows.columns[1].logical_nulls(),
-    })
+fn payload(rows: &InputRows) -> Result<Payload<1>> {
+    Ok(Payload { labels: [Some(rows.columns[1].clone())], words: None, wanted: None })
 }
 
-fn nodes<'a>(user: impl Iterator<Item = Labeled<'a, 1>>) -> Vec<Node<'a>> {
-    user.map(|row| (row.event, row.labels[0])).collect()
+fn node(row: Labeled<'_, 1>) -> PathNode<'_> {
+    (row.event, row.labels[0])
 }
 
-fn bind_path(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
+fn bind_path(arguments: &Arguments) -> Result<BoundCall> {
     let most = arguments.integer(MAX_LEN.name, 1..=MOST_ELEMENTS)?;
-    let (mode, is_anchored) =
-        (arguments.parse(MODE.name, PathMode::parse)?, arguments.has(ANCHOR.name));
-    LabeledEvents::boxed([arguments.data_type(LABEL.name)], payload, move |users, budget| {
-        budget.scratch(users.longest() * (size_of::<Node>() + 2 * size_of::<Label>()))?;
-        let (mut lists, mut labels) = (Lists::new("event_path", size_of::<Label>()), Vec::new());
-        for user in users.iter() {
-            let path = mode.path(&mut nodes(user), most, is_anchored);
-            lists.begin(path.len() as u64, budget)?;
-            labels.extend(path);
-        }
-        lists.of_values(users.values(0, &labels, budget)?)
-    })
+    let mode = arguments.parse(MODE.name, PathMode::parse)?;
+    let mut paths = EventPath { mode, most, is_anchored: arguments.has(ANCHOR.name) };
+    LabeledEvents::bind(
+        [arguments.data_type(LABEL.name)],
+        NeededRows::WithValue,
+        payload,
+        move |users, budget| {
+            let (mut lists, mut labels) =
+                (Lists::new("event_path", size_of::<Label>()), Vec::new());
+            users.run(node, &mut paths, budget, |path, budget| {
+                lists.begin(path.len() as u64, budget)?;
+                labels.extend(path);
+                Ok(())
+            })?;
+            lists.of_values(users.values(0, &labels, budget)?)
+        },
+    )
 }
 
-fn bind_next_node(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
+fn bind_next_node(arguments: &Arguments) -> Result<BoundCall> {
     let forward = arguments
         .parse("direction", |name| choose(name, &[("forward", true), ("backward", false)]))?;
     let bases = [
@@ -99,10 +99,18 @@ fn bind_next_node(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
         }
         _ => {}
     }
-    let walk = NextNode { forward, base, steps };
-    LabeledEvents::boxed([arguments.data_type(VALUE.name)], payload, move |users, budget| {
-        budget.scratch(users.longest() * size_of::<Node>())?;
-        let next = users.iter().map(|user| walk.find(&mut nodes(user)).unwrap_or(Label::NULL));
-        users.values(0, &Vec::from_iter(next), budget)
-    })
+    let mut walk = NextNode { forward, base, steps };
+    LabeledEvents::bind(
+        [arguments.data_type(VALUE.name)],
+        NeededRows::WithValue,
+        payload,
+        move |users, budget| {
+            let mut labels = Vec::new();
+            users.run(node, &mut walk, budget, |next, _| {
+                labels.push(next.unwrap_or(Label::NULL));
+                Ok(())
+            })?;
+            users.values(0, &labels, budget)
+        },
+    )
 }

@@ -2,27 +2,23 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, StructArray, new_empty_array};
+use datafusion::arrow::array::{ArrayRef, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
+use datafusion::common::{Result, exec_err};
 
-use super::aggregate::{Aggregate, Bind};
-use super::{list, list_type};
-use crate::state::{Budget, Signature};
+use super::aggregate::{AggregateSpec, Bind};
+use super::list::{list, list_type, no_elements};
+use crate::call::Syntax;
+use crate::state::Budget;
 
 pub const MOST_ELEMENTS: usize = 10_000_000;
 
 pub const fn report(
-    signature: Signature,
+    syntax: Syntax,
     returns: fn(&[DataType]) -> DataType,
     bind: Bind,
-) -> Aggregate {
-    Aggregate { empty: no_elements, ..Aggregate::new(signature, returns, bind) }
-}
-
-fn no_elements(data_type: &DataType) -> Result<ScalarValue> {
-    let DataType::List(element) = data_type else { return internal_err!("a report is a list") };
-    ScalarValue::try_from_array(&list([0, 0], new_empty_array(element.data_type()), None)?, 0)
+) -> AggregateSpec {
+    AggregateSpec { empty: no_elements, ..AggregateSpec::new(syntax, returns, bind) }
 }
 
 pub fn report_type<'a>(fields: impl IntoIterator<Item = (&'a str, DataType)>) -> DataType {

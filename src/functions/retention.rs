@@ -4,21 +4,24 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::Int8Array;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 
-use super::{Aggregate, list, list_type};
+use super::aggregate::AggregateSpec;
+use super::list::{list, list_type};
+use crate::call::{Arguments, Parameter, Syntax};
 use crate::kernel::event::{MAX_CONDITIONS, bits};
-use crate::state::{Arguments, Flags, GroupState, Parameter, Signature};
+use crate::state::{BoundCall, Flags};
 
-pub static RETENTION: Aggregate = Aggregate::new(
-    Signature { name: "retention", forms: &[&[Parameter::conditions(1024)]] },
+pub static RETENTION: AggregateSpec = AggregateSpec::new(
+    Syntax { name: "retention", forms: &[&[Parameter::conditions(1024)]] },
     |_| list_type(DataType::Int8),
     bind,
 );
 
-fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
+fn bind(arguments: &Arguments) -> Result<BoundCall> {
     let conditions = arguments.conditions();
-    Ok(Flags::boxed(conditions, move |users, nulls, budget| {
+    let unmatched = list([0, conditions], Arc::new(Int8Array::from(vec![0; conditions])), None)?;
+    let call = Flags::bind(conditions, move |users, nulls, budget| {
         budget.spend(users.len() * (conditions + size_of::<i32>()))?;
         let offsets = (0..=users.len()).map(|user| user * conditions);
         let mut retained = vec![0; users.len() * conditions];
@@ -30,5 +33,6 @@ fn bind(arguments: &Arguments) -> Result<Box<dyn GroupState>> {
             }
         }
         list(offsets, Arc::new(Int8Array::from(retained)), nulls)
-    }))
+    });
+    Ok(call.with_unmatched(ScalarValue::try_from_array(&unmatched, 0)?))
 }

@@ -16,9 +16,9 @@ use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, WindowFunction
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::create_physical_expr;
 
-use super::aggregate::Aggregate;
+use super::aggregate::AggregateSpec;
 use super::sessionize;
-use crate::state::{Arguments, Kind, Parameter, Signature, TimeScale, constant_value};
+use crate::call::{Arguments, Parameter, Role, Syntax, TimeScale, constant_value};
 
 #[derive(Debug)]
 pub struct BindConstants;
@@ -56,7 +56,7 @@ impl FunctionRewrite for BindConstants {
                             "sessionize takes neither DISTINCT nor FILTER: use WHERE"
                         );
                     }
-                    bind(&sessionize::SIGNATURE, &call.params.args, schema, config)?
+                    bind(&sessionize::SYNTAX, &call.params.args, schema, config)?
                         .as_ref()
                         .map(sessionize::bind)
                         .transpose()?;
@@ -78,9 +78,9 @@ fn check_aggregate(
     schema: &DFSchema,
     config: &ConfigOptions,
 ) -> Result<bool> {
-    let Some(aggregate) = Aggregate::of(function) else { return Ok(false) };
+    let Some(aggregate) = AggregateSpec::of(function) else { return Ok(false) };
     aggregate.refuse_distinct(distinct)?;
-    let Some(arguments) = bind(&aggregate.signature, args, schema, config)? else {
+    let Some(arguments) = bind(&aggregate.syntax, args, schema, config)? else {
         return Ok(false);
     };
     (aggregate.bind)(&arguments)?;
@@ -88,26 +88,26 @@ fn check_aggregate(
     // A timestamp is a wall clock already, or has a zone of its own.
     let is_epoch = arguments.time_scale() == TimeScale::Unknown;
     let zone = config.execution.time_zone.as_deref().filter(|_| is_epoch);
-    let missing = zone.zip(aggregate.signature.omitted("zone", args.len()));
+    let missing = zone.zip(aggregate.syntax.omitted("zone", args.len()));
     Ok(missing.map(|(zone, position)| args.insert(position, lit(zone))).is_some())
 }
 
 /// `None` for a prepared statement, which is analysed again once its parameters are bound.
-fn bind(
-    signature: &Signature,
+pub fn bind(
+    syntax: &Syntax,
     args: &[Expr],
     schema: &DFSchema,
     config: &ConfigOptions,
 ) -> Result<Option<Arguments>> {
     let types = args.iter().map(|arg| get_type(arg, schema)).collect::<Result<Vec<_>>>()?;
-    let (parameters, _) = signature.resolve(&types)?;
+    let (parameters, _) = syntax.resolve(&types)?;
     let awaits_value = |(parameter, arg): (&Parameter, &Expr)| {
-        parameter.kind != Kind::Condition && has_placeholder(arg)
+        parameter.role != Role::Condition && has_placeholder(arg)
     };
     if parameters.iter().zip(args).any(awaits_value) {
         return Ok(None);
     }
-    Arguments::new(signature, &types, |index| fold(&args[index], config)).map(Some)
+    Arguments::new(syntax, &types, |index| fold(&args[index], config)).map(Some)
 }
 
 /// In a struct, an array that is written out gets its length into its type, so that it can be checked now.

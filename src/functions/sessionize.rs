@@ -1,6 +1,5 @@
 //! `sessionize`: the number of each row's session.
 
-use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,18 +10,18 @@ use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldA
 use datafusion::logical_expr::{
     self, Documentation, PartitionEvaluator, Volatility, WindowUDF, WindowUDFImpl,
 };
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Literal;
 
 use super::reference;
+use crate::call::{Arguments, Parameter, Role, Syntax, TimeScale, duration_ticks, tick_at};
 use crate::kernel::session::Sessions;
-use crate::state::{Arguments, Kind, Parameter, Signature, tick_at};
 
 const GAP: Parameter = Parameter::constant("gap");
-pub static SIGNATURE: Signature = Signature {
+pub static SYNTAX: Syntax = Syntax {
     name: "sessionize",
     forms: &[
         &[Parameter::TIME, GAP],
-        &[Parameter::TIME, GAP, Parameter::new("starts_new", Kind::Condition)],
+        &[Parameter::TIME, GAP, Parameter::new("starts_new", Role::Condition)],
     ],
 };
 
@@ -47,7 +46,7 @@ fn types(fields: &[FieldRef]) -> Vec<DataType> {
 
 impl WindowUDFImpl for Sessionize {
     fn name(&self) -> &str {
-        SIGNATURE.name
+        SYNTAX.name
     }
 
     fn signature(&self) -> &logical_expr::Signature {
@@ -55,11 +54,11 @@ impl WindowUDFImpl for Sessionize {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        Ok(SIGNATURE.coerce_or_keep(types))
+        Ok(SYNTAX.coerce_or_keep(types))
     }
 
     fn field(&self, args: WindowUDFFieldArgs) -> Result<FieldRef> {
-        SIGNATURE.resolve(&types(args.input_fields()))?;
+        SYNTAX.resolve(&types(args.input_fields()))?;
         Ok(Arc::new(Field::new(args.name(), DataType::Int64, true)))
     }
 
@@ -67,24 +66,17 @@ impl WindowUDFImpl for Sessionize {
         &self,
         args: PartitionEvaluatorArgs,
     ) -> Result<Box<dyn PartitionEvaluator>> {
-        type Bound = (Arc<dyn PhysicalExpr>, DataType, Sessions);
-        // DataFusion asks anew for every user, and binding costs more than most users' rows.
-        thread_local!(static LAST: RefCell<Option<Bound>> = const { RefCell::new(None) });
         let (exprs, fields) = (args.input_exprs(), args.input_fields());
-        let is_same = |(gap, time, _): &&Bound| {
-            exprs.get(1).is_some_and(|expr| Arc::ptr_eq(gap, expr)) && time == fields[0].data_type()
+        // DataFusion asks anew for every user, and binding all arguments costs more than most users'
+        // rows. In an optimized plan the gap is a literal, which is quick to read.
+        let literal = exprs.get(1).and_then(|gap| gap.downcast_ref::<Literal>());
+        let gap = literal
+            .and_then(|gap| duration_ticks(gap.value(), TimeScale::of(fields[0].data_type())));
+        let sessions = match gap {
+            Some(Ok(gap)) => Sessions::new(gap),
+            _ => bind(&Arguments::from_physical(&SYNTAX, exprs, &types(fields))?)?,
         };
-        let sessions = match LAST
-            .with_borrow(|last| last.as_ref().filter(is_same).map(|bound| bound.2))
-        {
-            Some(sessions) => sessions,
-            None => {
-                let sessions = bind(&Arguments::from_physical(&SIGNATURE, exprs, &types(fields))?)?;
-                LAST.set(Some((exprs[1].clone(), fields[0].data_type().clone(), sessions)));
-                sessions
-            }
-        };
-        Ok(Box::new(Evaluator { sessions, looks_ahead: exprs.len() > 2 }))
+        Ok(Box::new(SessionNumbers { sessions, looks_ahead: exprs.len() > 2 }))
     }
 
     fn documentation(&self) -> Option<&Documentation> {
@@ -93,13 +85,13 @@ impl WindowUDFImpl for Sessionize {
 }
 
 #[derive(Debug)]
-struct Evaluator {
+struct SessionNumbers {
     sessions: Sessions,
     /// `starts_new` on a later row of the same time counts too, so such a call waits for the user's last row.
     looks_ahead: bool,
 }
 
-impl PartitionEvaluator for Evaluator {
+impl PartitionEvaluator for SessionNumbers {
     fn supports_bounded_execution(&self) -> bool {
         true
     }

@@ -63,6 +63,6 @@ fn over(udaf: &Udaf, window: &WindowFunctionParams, config: &ConfigOptions) -> U
     let is_repeated = is_at_edge(&frame.start_bound) && is_at_edge(&frame.end_bound);
     // A frame that reaches the partition's end makes DataFusion compute all rows in one batch.
     let batch = (!frame.end_bound.is_unbounded()).then(|| config.execution.batch_size.into());
-    let (name, limit) = (udaf.declared.signature.name, udaf.allowance.bytes());
+    let (name, limit) = (udaf.spec.syntax.name, udaf.allowance.bytes());
     Usage::Window(WindowResults::new(name, limit, is_repeated, batch))
 }

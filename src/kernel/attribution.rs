@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::choose;
+use super::event::Label;
+use super::names::choose;
+use super::user::UserKernel;
 
 /// How a goal is shared.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +56,7 @@ impl Model {
     }
 
     /// Which of the ascending `touches` share a goal.
-    pub fn credited(self, touches: &[i64], goal: i64, window: u64) -> Range<usize> {
+    fn credited(self, touches: &[i64], goal: i64, window: u64) -> Range<usize> {
         let end = touches.partition_point(|&touch| touch < goal);
         let start = touches[..end].partition_point(|&touch| goal.abs_diff(touch) > window);
         match self {
@@ -66,7 +68,7 @@ impl Model {
     }
 
     /// The share of each of the touches that [`Self::credited`] chose. They sum to 1.
-    pub fn shares(self, touches: &[i64]) -> impl Iterator<Item = f64> {
+    fn shares(self, touches: &[i64]) -> impl Iterator<Item = f64> {
         let count = touches.len();
         let weight = move |position: usize| match self {
             Self::Position if count > 2 && (1..count - 1).contains(&position) => {
@@ -84,5 +86,83 @@ impl Model {
             let shared = (start - tied.len()..start).map(weight).sum::<f64>();
             std::iter::repeat_n(shared / tied.len() as f64 / total, tied.len())
         })
+    }
+}
+
+/// A row that is a touch, a goal or both.
+#[derive(Clone, Copy, Debug)]
+pub struct TouchOrGoal<'a> {
+    /// When it happened.
+    pub time: i64,
+    /// NULL if it is no touch.
+    pub touch: Label<'a>,
+    /// NULL if it is no goal. It orders tied goals.
+    pub goal: Label<'a>,
+    /// The goal's value.
+    pub value: f64,
+}
+
+/// Shares each goal among the touches of the `window` ticks before it.
+#[derive(Clone, Copy, Debug)]
+pub struct Attribution {
+    /// How to share.
+    pub model: Model,
+    /// How long a touch counts.
+    pub window: u64,
+}
+
+impl<'a> UserKernel<TouchOrGoal<'a>> for Attribution {
+    type Answer = Credits<'a>;
+
+    fn sort(rows: &mut [TouchOrGoal<'a>]) {
+        rows.sort_unstable_by_key(|row| (row.time, row.touch));
+    }
+
+    /// Each row as a touch and as a goal, in vectors that double.
+    fn scratch_bytes(&self, rows: &[TouchOrGoal<'a>]) -> usize {
+        rows.len() * 2 * size_of::<(i64, Label, i64, Label, f64)>()
+    }
+
+    fn answer(&mut self, rows: &[TouchOrGoal<'a>]) -> Credits<'a> {
+        let touches = rows.iter().filter(|row| row.touch != Label::NULL);
+        let (times, touches) = touches.map(|row| (row.time, row.touch)).unzip();
+        let goals = rows.iter().filter(|row| row.goal != Label::NULL);
+        let mut goals = Vec::from_iter(goals.map(|row| (row.time, row.goal, row.value)));
+        goals.sort_unstable_by_key(|&(time, goal, _)| (time, goal));
+        Credits { rule: *self, times, touches, goals }
+    }
+}
+
+/// One user's credits. There may be goals × touches of them, so they are counted before they are made.
+pub struct Credits<'a> {
+    rule: Attribution,
+    times: Vec<i64>,
+    touches: Vec<Label<'a>>,
+    goals: Vec<(i64, Label<'a>, f64)>,
+}
+
+impl<'a> Credits<'a> {
+    fn credited(&self, goal: i64) -> Range<usize> {
+        self.rule.model.credited(&self.times, goal, self.rule.window)
+    }
+
+    /// How often [`Self::for_each`] will call.
+    pub fn count(&self) -> u64 {
+        self.goals.iter().map(|&(goal, ..)| self.credited(goal).len().max(1) as u64).sum()
+    }
+
+    /// Gives the goal's time, the touch's time and label, and the credit. A goal without a touch comes once.
+    pub fn for_each(&self, mut give: impl FnMut(i64, Option<i64>, Label<'a>, f64)) {
+        for &(goal, _, value) in &self.goals {
+            let credited = self.credited(goal);
+            if credited.is_empty() {
+                give(goal, None, Label::NULL, value);
+            }
+            for (touch, share) in
+                credited.clone().zip(self.rule.model.shares(&self.times[credited]))
+            {
+                give(goal, Some(self.times[touch]), self.touches[touch], share * value);
+            }
+        }
     }
 }

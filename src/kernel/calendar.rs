@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 
-use super::choose;
+use super::names::choose;
 
 const SECONDS_PER_DAY: i128 = 86_400;
 const DAY: i64 = SECONDS_PER_DAY as i64;
@@ -115,6 +115,7 @@ impl<Zone: TimeZone> Days<Zone> {
     }
 
     /// What the clock shows at an instant, in the same ticks; `None` past 64 bits.
+    #[cfg_attr(not(feature = "lake"), allow(dead_code))]
     pub fn wall_clock(&mut self, instant: i64) -> Option<i64> {
         let ticks = self.clock.ticks_per_second as i64;
         instant.checked_add(self.offset(instant.div_euclid(ticks)) * ticks)
@@ -122,6 +123,7 @@ impl<Zone: TimeZone> Days<Zone> {
 
     /// The instant at which the clock shows `wall_clock`. A time that it shows twice is the first
     /// of the two, and a time that it skips moves on by the length of the gap, as in Java.
+    #[cfg_attr(not(feature = "lake"), allow(dead_code))]
     pub fn instant(&mut self, wall_clock: i64) -> Option<i64> {
         let ticks = self.clock.ticks_per_second as i64;
         let seconds = wall_clock.div_euclid(ticks);

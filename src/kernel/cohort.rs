@@ -1,12 +1,16 @@
 //! Calendar periods, and a user's line of a retention triangle.
 
-use super::calendar::{first_day_of_month, month_of};
-use super::choose;
+use chrono::TimeZone;
+
+use super::calendar::{Days, first_day_of_month, month_of};
+use super::event::Event;
+use super::names::choose;
+use super::user::UserKernel;
 
 /// A kind of calendar period. Periods are numbered from the one that holds 1 January 1970.
 #[derive(Clone, Copy, Debug)]
 pub enum Period {
-    /// So many days, of which this many lie before that date in period 0.
+    /// A length in days, and how many days of period 0 lie before 1 January 1970.
     Days(i64, i64),
     /// A month.
     Month,
@@ -46,9 +50,52 @@ impl Period {
     }
 }
 
+/// Finds the periods in which a user starts (condition 1) and returns (condition 2).
+#[derive(Clone)]
+pub struct ActivePeriods<Zone> {
+    /// The day of each time.
+    pub days: Days<Zone>,
+    /// The period of each day.
+    pub period: Period,
+    /// Whether every start counts, or only the first.
+    pub every_start: bool,
+}
+
+impl<Zone: TimeZone> UserKernel<Event> for ActivePeriods<Zone> {
+    /// The periods with a start, and those with a return: ascending, and each once.
+    type Answer = [Vec<i64>; 2];
+
+    fn obvious(&self, met: u64) -> Option<Self::Answer> {
+        (met & 1 == 0).then(Default::default)
+    }
+
+    fn answer(&mut self, events: &[Event]) -> Self::Answer {
+        let mut answer = [(); 2].map(|()| Vec::with_capacity(events.len().min(32)));
+        let (mut day, mut period) = (i64::MIN, 0);
+        for event in events {
+            let today = self.days.of(event.time);
+            if today != day {
+                (day, period) = (today, self.period.of(today));
+            }
+            for (condition, periods) in answer.iter_mut().enumerate() {
+                if event.mask >> condition & 1 != 0 && periods.last() != Some(&period) {
+                    periods.push(period);
+                }
+            }
+        }
+        // A clock that is set back can return to the day before.
+        for periods in &mut answer {
+            periods.sort_unstable();
+            periods.dedup();
+        }
+        answer[0].truncate(if self.every_start { usize::MAX } else { 1 });
+        answer
+    }
+}
+
 /// Where a user stands in one period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum CohortState {
     /// The cohort's own period.
     New,
     /// Present now and in the period before.
@@ -63,7 +110,7 @@ pub enum State {
 
 /// One user in the `n`-th period after a cohort's.
 #[derive(Clone, Copy, Debug)]
-pub struct Cell {
+pub struct CohortCell {
     /// The cohort's period.
     pub cohort: i64,
     /// Periods since.
@@ -73,7 +120,7 @@ pub struct Cell {
     /// A return in this or a later reported period.
     pub later: bool,
     /// Where the user stands.
-    pub state: State,
+    pub state: CohortState,
 }
 
 /// Which periods are reported.
@@ -92,7 +139,7 @@ impl Triangle {
     }
 
     /// A cohort's cells, given the periods with a return, ascending and each once.
-    pub fn cells(&self, cohort: i64, returns: &[i64]) -> impl Iterator<Item = Cell> {
+    pub fn cells(&self, cohort: i64, returns: &[i64]) -> impl Iterator<Item = CohortCell> {
         let length = self.len(cohort) as i64;
         let reported = |end: i64| returns.partition_point(|&period| period < end);
         let (mut ahead, mut was_present) =
@@ -100,14 +147,14 @@ impl Triangle {
         (0..length).map(move |n| {
             let (later, active) = (!ahead.is_empty(), ahead.first() == Some(&(cohort + n)));
             let state = match (n, was_present, active) {
-                (0, ..) => State::New,
-                (_, true, true) => State::Retained,
-                (_, false, true) => State::Resurrected,
-                (_, true, false) => State::Dormant,
-                (_, false, false) => State::Inactive,
+                (0, ..) => CohortState::New,
+                (_, true, true) => CohortState::Retained,
+                (_, false, true) => CohortState::Resurrected,
+                (_, true, false) => CohortState::Dormant,
+                (_, false, false) => CohortState::Inactive,
             };
             (ahead, was_present) = (&ahead[usize::from(active)..], active || n == 0);
-            Cell { cohort, n, active, later, state }
+            CohortCell { cohort, n, active, later, state }
         })
     }
 }

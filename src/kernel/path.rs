@@ -1,10 +1,11 @@
 //! Walks along a user's labels: whole paths, and the node after a sequence.
 
-use super::choose;
 use super::event::{Event, Label};
+use super::names::choose_flags;
+use super::user::UserKernel;
 
 /// A row's time and conditions, and its label.
-pub type Node<'a> = (Event, Label<'a>);
+pub type PathNode<'a> = (Event, Label<'a>);
 
 /// Which labels make a path.
 #[derive(Clone, Copy, Debug)]
@@ -16,31 +17,51 @@ pub struct PathMode {
 impl PathMode {
     /// Reads a comma-separated list of mode names.
     pub fn parse(list: &str) -> Result<Self, String> {
-        let names =
-            list.split(',').map(|name| choose(name, &[("all", 1), ("collapse", 2), ("before", 4)]));
-        match names.collect::<Result<Vec<_>, _>>()?.into_iter().fold(0, |all, one| all | one) {
-            named if named & 3 == 3 => Err("cannot have both all and collapse".into()),
-            named => Ok(Self { collapse: named & 2 != 0, before: named & 4 != 0 }),
+        const ALL: u16 = 1;
+        const COLLAPSE: u16 = 2;
+        const BEFORE: u16 = 4;
+        let flags =
+            choose_flags(list, &[("all", ALL), ("collapse", COLLAPSE), ("before", BEFORE)])?;
+        if flags & ALL != 0 && flags & COLLAPSE != 0 {
+            return Err("cannot have both all and collapse".into());
         }
+        Ok(Self { collapse: flags & COLLAPSE != 0, before: flags & BEFORE != 0 })
+    }
+}
+
+/// The labels that a user went through.
+#[derive(Clone, Copy, Debug)]
+pub struct EventPath {
+    /// Which labels make the path.
+    pub mode: PathMode,
+    /// The most labels in a path.
+    pub most: usize,
+    /// Whether the first condition marks anchor rows.
+    pub is_anchored: bool,
+}
+
+impl<'a> UserKernel<PathNode<'a>> for EventPath {
+    type Answer = Vec<Label<'a>>;
+
+    fn sort(nodes: &mut [PathNode<'a>]) {
+        nodes.sort_unstable_by_key(|&(event, label)| (event.time, label, event));
     }
 
-    /// Up to `most` labels. If the path `is_anchored`, its first condition marks the anchor rows.
-    pub fn path<'a>(
-        self,
-        nodes: &mut [Node<'a>],
-        most: usize,
-        is_anchored: bool,
-    ) -> Vec<Label<'a>> {
-        nodes.sort_unstable_by_key(|&(event, label)| (event.time, label, event));
+    fn scratch_bytes(&self, nodes: &[PathNode<'a>]) -> usize {
+        nodes.len() * 2 * size_of::<Label>()
+    }
+
+    fn answer(&mut self, nodes: &[PathNode<'a>]) -> Self::Answer {
+        let Self { mode, most, is_anchored } = *self;
         let anchor = nodes.iter().position(|(event, _)| event.mask != 0);
         let part = match (is_anchored, anchor) {
-            (false, _) => &nodes[..],
+            (false, _) => nodes,
             (true, None) => &[],
-            (true, Some(anchor)) if self.before => &nodes[..=anchor],
+            (true, Some(anchor)) if mode.before => &nodes[..=anchor],
             (true, Some(anchor)) => &nodes[anchor..],
         };
-        let labels = part.chunk_by(|a, b| self.collapse && a.1 == b.1).map(|repeats| repeats[0].1);
-        if !self.before {
+        let labels = part.chunk_by(|a, b| mode.collapse && a.1 == b.1).map(|repeats| repeats[0].1);
+        if !mode.before {
             return labels.take(most).collect();
         }
         let mut path: Vec<_> = labels.rev().take(most).collect();
@@ -73,13 +94,18 @@ pub struct NextNode {
     pub steps: usize,
 }
 
-impl NextNode {
+impl<'a> UserKernel<PathNode<'a>> for NextNode {
     /// The label of the row after the steps.
-    pub fn find<'a>(self, nodes: &mut [Node<'a>]) -> Option<Label<'a>> {
+    type Answer = Option<Label<'a>>;
+
+    fn sort(nodes: &mut [PathNode<'a>]) {
         nodes.sort_unstable_by_key(|&(event, label)| {
             (event.time, label, !event.mask & 1, Event { mask: event.mask >> 1, ..event })
         });
-        let opens = |(event, _): &Node| event.mask & 0b11 == 0b11;
+    }
+
+    fn answer(&mut self, nodes: &[PathNode<'a>]) -> Self::Answer {
+        let opens = |(event, _): &PathNode| event.mask & 0b11 == 0b11;
         let anchor = match self.base {
             Base::Head => 0,
             Base::Tail => nodes.len().checked_sub(1)?,

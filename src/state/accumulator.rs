@@ -8,7 +8,12 @@ use datafusion::arrow::compute::kernels::concat::concat;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
-use super::{Budget, GroupState, Layout, WindowResults, pieces};
+use super::budget::Budget;
+use super::group_state::GroupState;
+use super::rows::InputRows;
+use super::weight::pieces;
+use super::window::WindowResults;
+use crate::call::ArgumentLayout;
 
 /// A single group is counted after every so many bytes of input.
 const PIECE_BYTES: usize = 4 << 20;
@@ -26,7 +31,7 @@ pub enum Usage {
 
 /// For GROUP BY.
 pub struct ManyGroups {
-    pub layout: Layout,
+    pub layout: ArgumentLayout,
     pub state: Box<dyn GroupState>,
     pub budget: Budget,
 }
@@ -45,7 +50,7 @@ impl GroupsAccumulator for ManyGroups {
         filter: Option<&BooleanArray>,
         total: usize,
     ) -> Result<()> {
-        self.state.update(&self.layout.rows(values, filter), groups, total)
+        self.state.update(&InputRows::new(&self.layout, values, filter), groups, total)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {
@@ -57,7 +62,7 @@ impl GroupsAccumulator for ManyGroups {
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
-        Ok(vec![Arc::new(self.state.row_states(&self.layout.rows(values, filter))?)])
+        Ok(vec![Arc::new(self.state.row_states(&InputRows::new(&self.layout, values, filter))?)])
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
@@ -143,7 +148,7 @@ impl Accumulator for OneGroup {
         } else {
             // A window evaluates after every row, so the state must survive.
             budget.spend(state.heap_bytes())?;
-            state.clone_state().take_results(EmitTo::All, budget)?
+            state.clone().take_results(EmitTo::All, budget)?
         };
         self.count()?;
         self.value(result, self.rows)
@@ -175,7 +180,7 @@ impl SlidingFrame {
     }
 
     fn merged(&self) -> Result<Box<dyn GroupState>> {
-        let mut state = self.blank.groups.state.clone_state();
+        let mut state = self.blank.groups.state.clone();
         state.merge(self.rows.as_binary(), &vec![0; self.rows.len()], 1)?;
         Ok(state)
     }

@@ -21,12 +21,12 @@ use super::seen::Seen;
 const CHUNK: usize = 16 * 1024;
 
 /// What the buffer can hold.
-pub trait Record: Pod + Send + Sync {
+pub trait FixedRecord: Pod + Send + Sync {
     /// A number with the record's alignment, so that Arrow can take over a vector of records.
     type Word: ArrowNativeType + Pod;
 }
 
-impl Record for i64 {
+impl FixedRecord for i64 {
     type Word = i64;
 }
 
@@ -110,7 +110,7 @@ impl<R: Pod> Default for EventBuffer<R> {
     }
 }
 
-impl<R: Record> EventBuffer<R> {
+impl<R: FixedRecord> EventBuffer<R> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -271,7 +271,7 @@ pub struct Grouped<R> {
     pub nulls: Option<NullBuffer>,
 }
 
-impl<R: Record> Grouped<R> {
+impl<R: FixedRecord> Grouped<R> {
     /// One group for each row, holding its record if it is `usable` and `keep` accepts it.
     pub fn from_rows(
         rows: impl ExactSizeIterator<Item = R>,

@@ -4,9 +4,11 @@ use datafusion::arrow::array::{ArrayRef, LargeBinaryArray};
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
+use super::budget::Budget;
 use super::buffer::{EventBuffer, Grouped};
-use super::time::to_ticks;
-use super::{Budget, GroupState, Rows};
+use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::rows::InputRows;
+use crate::call::to_ticks;
 
 /// Surplus times that are not worth a compaction.
 const SLACK: usize = 4 * 1024;
@@ -27,9 +29,9 @@ impl<F> Earliest<F>
 where
     F: Fn(Grouped<i64>) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
-    pub fn boxed(descending: bool, limit: usize, finish: F) -> Box<dyn GroupState> {
+    pub fn bind(descending: bool, limit: usize, finish: F) -> BoundCall {
         let (buffer, flip) = (EventBuffer::default(), -i64::from(descending));
-        Box::new(Self { buffer, limit, flip, cutoffs: Vec::new(), finish })
+        BoundCall::new(Self { buffer, limit, flip, cutoffs: Vec::new(), finish }, NeededRows::All)
     }
 
     /// Compacts only when at least half of the buffer must go, so each time costs O(1).
@@ -64,7 +66,7 @@ impl<F> GroupState for Earliest<F>
 where
     F: Fn(Grouped<i64>) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
+    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
         let times = to_ticks(&rows.columns[0])?;
         let flipped = times.values().iter().map(|time| time ^ self.flip);
         let keep = |group, time: &i64| self.cutoffs.get(group).is_none_or(|cutoff| time <= cutoff);
@@ -79,7 +81,7 @@ where
         Ok(())
     }
 
-    fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray> {
+    fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
         let times = to_ticks(&rows.columns[0])?;
         let flipped = times.values().iter().map(|time| time ^ self.flip);
         Ok(Grouped::from_rows(flipped, rows.usable(&times), |_| true).into_states())

@@ -6,12 +6,16 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
-use super::buffer::{EventBuffer, Grouped, Record};
-use super::time::to_ticks;
-use super::{Budget, GroupState, Rows};
+use super::budget::Budget;
+use super::buffer::{EventBuffer, FixedRecord, Grouped};
+use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::rows::InputRows;
+use crate::call::to_ticks;
+use crate::kernel::UserKernel;
 use crate::kernel::event::{Event, sort};
 
-/// An [`Event`] of up to eight conditions. Fresh memory is the buffer's main cost, and this needs little more than half.
+/// An [`Event`] of up to eight conditions, in 9 bytes instead of 16. Most of the buffer's time goes
+/// into touching new memory, so smaller records are faster.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 struct Narrow {
@@ -19,11 +23,11 @@ struct Narrow {
     mask: u8,
 }
 
-impl Record for Narrow {
+impl FixedRecord for Narrow {
     type Word = u8;
 }
 
-impl Record for Event {
+impl FixedRecord for Event {
     type Word = u64;
 }
 
@@ -41,86 +45,117 @@ impl From<Narrow> for Event {
 
 /// The events of the groups that are being emitted.
 pub struct Histories {
-    records: Records,
-    /// The number of events of the largest group.
-    pub longest: usize,
+    records: EventRecords,
     /// NULL for the groups without a usable row.
     pub nulls: Option<NullBuffer>,
 }
 
-enum Records {
+enum EventRecords {
     Narrow(Grouped<Narrow>),
     Wide(Grouped<Event>),
 }
 
 impl Histories {
-    /// Runs a kernel on each group's events in standard order. Most users never take the later steps,
-    /// so `obvious` may answer first, from the conditions that any event meets.
-    pub fn map<T>(
+    /// Runs `kernel` on each group's events in standard order, and gives the answers to `emit`.
+    pub fn run<K: UserKernel<Event>>(
         &mut self,
-        obvious: impl Fn(u64) -> Option<T>,
-        kernel: impl FnMut(&[Event]) -> T,
-    ) -> Vec<T> {
+        kernel: &mut K,
+        budget: &mut Budget,
+        emit: impl FnMut(K::Answer, &mut Budget) -> Result<()>,
+    ) -> Result<()> {
         match &mut self.records {
-            Records::Narrow(groups) => map(groups, obvious, kernel),
-            Records::Wide(groups) => map(groups, obvious, kernel),
+            EventRecords::Narrow(groups) => run(groups, kernel, budget, emit),
+            EventRecords::Wide(groups) => run(groups, kernel, budget, emit),
         }
+    }
+
+    /// The same for answers of a fixed size: one `value` for each group.
+    pub fn values<K: UserKernel<Event>, T>(
+        &mut self,
+        kernel: &mut K,
+        budget: &mut Budget,
+        value: impl Fn(K::Answer) -> T,
+    ) -> Result<Vec<T>> {
+        let mut values = Vec::with_capacity(match &self.records {
+            EventRecords::Narrow(groups) => groups.offsets.len() - 1,
+            EventRecords::Wide(groups) => groups.offsets.len() - 1,
+        });
+        self.run(kernel, budget, |answer, _| {
+            values.push(value(answer));
+            Ok(())
+        })?;
+        Ok(values)
     }
 }
 
-fn map<R: Record + Into<Event>, T>(
+fn run<R: FixedRecord + Into<Event>, K: UserKernel<Event>>(
     groups: &mut Grouped<R>,
-    obvious: impl Fn(u64) -> Option<T>,
-    mut kernel: impl FnMut(&[Event]) -> T,
-) -> Vec<T> {
-    let mut events = Vec::new();
-    let run = |records: &mut [R]| {
+    kernel: &mut K,
+    budget: &mut Budget,
+    mut emit: impl FnMut(K::Answer, &mut Budget) -> Result<()>,
+) -> Result<()> {
+    let mut events = Vec::<Event>::new();
+    for records in groups.slices() {
         let records = records.iter().copied().map(R::into);
-        obvious(records.clone().fold(0, |met, event| met | event.mask)).unwrap_or_else(|| {
-            events.clear();
-            events.reserve_exact(records.len());
-            events.extend(records);
-            sort(&mut events);
-            kernel(&events)
-        })
-    };
-    groups.slices().map(run).collect()
+        let answer =
+            match kernel.obvious(records.clone().fold(0, |met, event: Event| met | event.mask)) {
+                Some(answer) => answer,
+                None => {
+                    events.clear();
+                    events.reserve_exact(records.len());
+                    events.extend(records);
+                    sort(&mut events);
+                    budget.scratch(kernel.scratch_bytes(&events))?;
+                    kernel.answer(&events)
+                }
+            };
+        emit(answer, budget)?;
+    }
+    Ok(())
 }
 
-/// The state that buffers `(time, conditions)` rows, and gives them to `finish` at the end. Rows that
-/// meet no condition are dropped on arrival, unless `keep_foreign`.
-pub fn events<F>(conditions: usize, keep_foreign: bool, finish: F) -> Box<dyn GroupState>
+/// A call whose state buffers the time and the conditions of each row that it `needs`, and gives them
+/// to `finish` at the end.
+pub fn events<F>(conditions: usize, needs: NeededRows, finish: F) -> BoundCall
 where
     F: FnMut(Histories, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
     if conditions <= 8 {
-        Box::new(Events {
-            buffer: EventBuffer::default(),
-            wrap: Records::Narrow,
-            keep_foreign,
-            finish,
-        })
+        Events::bind(EventRecords::Narrow, needs, finish)
     } else {
-        Box::new(Events {
-            buffer: EventBuffer::default(),
-            wrap: Records::Wide,
-            keep_foreign,
-            finish,
-        })
+        Events::bind(EventRecords::Wide, needs, finish)
     }
 }
 
 #[derive(Clone)]
 struct Events<R, F> {
     buffer: EventBuffer<R>,
-    wrap: fn(Grouped<R>) -> Records,
-    keep_foreign: bool,
+    wrap: fn(Grouped<R>) -> EventRecords,
+    needs: NeededRows,
     finish: F,
+}
+
+impl<R: FixedRecord + Into<Event>, F> Events<R, F> {
+    fn bind(wrap: fn(Grouped<R>) -> EventRecords, needs: NeededRows, finish: F) -> BoundCall
+    where
+        Self: GroupState + 'static,
+    {
+        BoundCall::new(
+            Self { buffer: EventBuffer::default(), wrap, needs: needs.clone(), finish },
+            needs,
+        )
+    }
+
+    /// Tests whether a record is needed.
+    fn is_needed(&self) -> impl Fn(&R) -> bool + use<R, F> {
+        let needs_all = self.needs != NeededRows::WithCondition;
+        move |&record| needs_all | (Into::<Event>::into(record).mask != 0)
+    }
 }
 
 fn records<'a, R: From<Event>>(
     times: &'a Int64Array,
-    rows: &'a Rows,
+    rows: &'a InputRows,
 ) -> impl ExactSizeIterator<Item = R> + 'a {
     times
         .values()
@@ -131,12 +166,12 @@ fn records<'a, R: From<Event>>(
 
 impl<R, F> GroupState for Events<R, F>
 where
-    R: Record + From<Event> + Into<Event>,
+    R: FixedRecord + From<Event> + Into<Event>,
     F: FnMut(Histories, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
-        let (times, keep_foreign) = (to_ticks(&rows.columns[0])?, self.keep_foreign);
-        let keep = |_, &record: &R| keep_foreign | (record.into().mask != 0);
+    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
+        let (times, is_needed) = (to_ticks(&rows.columns[0])?, self.is_needed());
+        let keep = |_, record: &R| is_needed(record);
         self.buffer.append(records(&times, rows), groups, rows.usable(&times).as_ref(), total, keep)
     }
 
@@ -144,9 +179,9 @@ where
         self.buffer.merge(states, groups, total)
     }
 
-    fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray> {
+    fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
         let times = to_ticks(&rows.columns[0])?;
-        let keep = |&record: &R| self.keep_foreign || record.into().mask != 0;
+        let keep = self.is_needed();
         Ok(Grouped::from_rows(records(&times, rows), rows.usable(&times), keep).into_states())
     }
 
@@ -159,7 +194,7 @@ where
         let (longest, nulls) = (groups.longest(), groups.nulls.take());
         // One group's events are widened, and then sorted with as much room again.
         budget.spend(longest * 2 * size_of::<Event>() + size_of_val(&groups.offsets[..]))?;
-        (self.finish)(Histories { records: (self.wrap)(groups), longest, nulls }, budget)
+        (self.finish)(Histories { records: (self.wrap)(groups), nulls }, budget)
     }
 
     fn heap_bytes(&self) -> usize {

@@ -5,9 +5,10 @@ use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
-use super::rows::includes;
+use super::budget::Budget;
+use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::rows::{InputRows, includes};
 use super::seen::Seen;
-use super::{Budget, GroupState, Rows};
 use crate::kernel::event::MAX_CONDITIONS;
 
 /// One bit for each group and condition. `finish` gets the groups' words side by side.
@@ -24,9 +25,10 @@ where
     F: Fn(std::slice::ChunksExact<u64>, Option<NullBuffer>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
-    pub fn boxed(conditions: usize, finish: F) -> Box<dyn GroupState> {
+    pub fn bind(conditions: usize, finish: F) -> BoundCall {
         let words_per_group = conditions.div_ceil(MAX_CONDITIONS);
-        Box::new(Self { words: Vec::new(), words_per_group, seen: Seen::default(), finish })
+        let state = Self { words: Vec::new(), words_per_group, seen: Seen::default(), finish };
+        BoundCall::new(state, NeededRows::WithCondition)
     }
 
     fn grow(&mut self, groups: &[usize], usable: Option<&NullBuffer>, total: usize) {
@@ -54,7 +56,7 @@ where
     F: Fn(std::slice::ChunksExact<u64>, Option<NullBuffer>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
+    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
         let selected = rows.selected.as_ref();
         self.grow(groups, selected, total);
         for (word, masks) in rows.masks.iter().enumerate() {
@@ -78,7 +80,7 @@ where
         Ok(())
     }
 
-    fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray> {
+    fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
         let of_row = |row| rows.masks.iter().map(move |masks| masks[row]);
         let words = (0..rows.masks[0].len()).flat_map(of_row).collect();
         Ok(self.states(words, rows.selected.clone()))

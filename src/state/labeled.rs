@@ -7,18 +7,20 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use datafusion::arrow::array::{Array, ArrayRef, LargeBinaryArray, new_null_array};
-use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{Result, resources_err};
 use datafusion::logical_expr::EmitTo;
 
-use super::buffer::{EventBuffer, Grouped, Record};
-use super::rows::includes;
-use super::time::to_ticks;
+use super::budget::Budget;
+use super::buffer::{EventBuffer, FixedRecord, Grouped};
+use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::rows::{InputRows, includes};
 use super::window::MOST_ARRAY_BYTES;
-use super::{Budget, GroupState, Rows};
+use crate::call::to_ticks;
+use crate::kernel::UserKernel;
 use crate::kernel::event::{Event, Label};
 
 /// What a function takes from a batch besides times and conditions.
@@ -27,7 +29,7 @@ pub struct Payload<const N: usize> {
     pub labels: [Option<ArrayRef>; N],
     /// One more word for each row.
     pub words: Option<ScalarBuffer<u64>>,
-    /// The rows that matter; `None` for all.
+    /// Leaves out more rows than the call's [`NeededRows`] do. `None` leaves out none.
     pub wanted: Option<NullBuffer>,
 }
 
@@ -41,19 +43,19 @@ pub struct Labeled<'a, const N: usize> {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Entry {
+struct LabeledRecord {
     event: Event,
     word: u64,
     /// Where its labels start. Each is a `u32` length, 0 for NULL, and that many bytes.
     labels: u64,
 }
 
-impl Record for Entry {
+impl FixedRecord for LabeledRecord {
     type Word = u64;
 }
 
-/// The bytes of an [`Entry`] that a partial state holds.
-const HEAD: usize = size_of::<Entry>() - size_of::<u64>();
+/// The bytes of a [`LabeledRecord`] that a partial state holds.
+const HEAD: usize = size_of::<LabeledRecord>() - size_of::<u64>();
 
 /// The first `N` labels in `bytes`, and the bytes that they take.
 fn read_labels<const N: usize>(bytes: &[u8]) -> ([Label<'_>; N], &[u8]) {
@@ -69,26 +71,34 @@ fn read_labels<const N: usize>(bytes: &[u8]) -> ([Label<'_>; N], &[u8]) {
 
 /// The rows of the groups that are being emitted.
 pub struct LabeledGroups<const N: usize> {
-    groups: Grouped<Entry>,
+    groups: Grouped<LabeledRecord>,
     bytes: Vec<u8>,
     codecs: Arc<[(RowConverter, DataType)]>,
 }
 
 impl<const N: usize> LabeledGroups<N> {
-    /// The number of rows of the largest group.
-    pub fn longest(&self) -> usize {
-        self.groups.longest()
-    }
-
-    /// Each group's rows, in no order.
-    pub fn iter(&self) -> impl Iterator<Item = impl Iterator<Item = Labeled<'_, N>>> {
-        self.groups.offsets.windows(2).map(|bounds| {
-            self.groups.records[bounds[0]..bounds[1]].iter().map(|entry| Labeled {
-                event: entry.event,
-                word: entry.word,
-                labels: read_labels(&self.bytes[entry.labels as usize..]).0,
-            })
-        })
+    /// Runs `kernel` on each group, and gives the answers to `emit`. `to_row` makes the kernel's rows.
+    pub fn run<'a, R, K: UserKernel<R>>(
+        &'a self,
+        to_row: impl Fn(Labeled<'a, N>) -> R,
+        kernel: &mut K,
+        budget: &mut Budget,
+        mut emit: impl FnMut(K::Answer, &mut Budget) -> Result<()>,
+    ) -> Result<()> {
+        let longest = self.groups.longest();
+        budget.spend(longest * size_of::<R>())?;
+        let mut rows = Vec::with_capacity(longest);
+        for bounds in self.groups.offsets.windows(2) {
+            rows.clear();
+            rows.extend(self.groups.records[bounds[0]..bounds[1]].iter().map(|entry| {
+                let labels = read_labels(&self.bytes[entry.labels as usize..]).0;
+                to_row(Labeled { event: entry.event, word: entry.word, labels })
+            }));
+            K::sort(&mut rows);
+            budget.scratch(kernel.scratch_bytes(&rows))?;
+            emit(kernel.answer(&rows), budget)?;
+        }
+        Ok(())
     }
 
     /// The values that some labels of one `column` stand for.
@@ -116,40 +126,60 @@ impl<const N: usize> LabeledGroups<N> {
 
 #[derive(Clone)]
 pub struct LabeledEvents<const N: usize, P, F> {
-    buffer: EventBuffer<Entry>,
+    buffer: EventBuffer<LabeledRecord>,
     bytes: Vec<u8>,
     codecs: Arc<[(RowConverter, DataType)]>,
+    needs: NeededRows,
     payload: P,
     finish: F,
 }
 
 impl<const N: usize, P, F> LabeledEvents<N, P, F>
 where
-    P: Fn(&Rows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
+    P: Fn(&InputRows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
     F: FnMut(&LabeledGroups<N>, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
-    pub fn boxed(types: [&DataType; N], payload: P, finish: F) -> Result<Box<dyn GroupState>> {
+    pub fn bind(
+        types: [&DataType; N],
+        needs: NeededRows,
+        payload: P,
+        finish: F,
+    ) -> Result<BoundCall> {
         let codec = |data_type: &DataType| {
             Ok((RowConverter::new(vec![SortField::new(data_type.clone())])?, data_type.clone()))
         };
         let codecs = types.into_iter().map(codec).collect::<Result<_>>()?;
-        Ok(Box::new(Self {
-            buffer: EventBuffer::default(),
-            bytes: Vec::new(),
-            codecs,
-            payload,
-            finish,
-        }))
+        let (buffer, bytes) = Default::default();
+        Ok(BoundCall::new(
+            Self { buffer, bytes, codecs, needs: needs.clone(), payload, finish },
+            needs,
+        ))
+    }
+
+    /// The needed ones among `rows`; `None` for all.
+    fn needed(&self, rows: &InputRows) -> Option<NullBuffer> {
+        match self.needs {
+            NeededRows::All | NeededRows::WithKey(_) => None,
+            NeededRows::WithCondition => {
+                let masks = &rows.masks[0];
+                Some(BooleanBuffer::collect_bool(masks.len(), |row| masks[row] != 0).into())
+            }
+            NeededRows::WithValue => {
+                let present = rows.columns[1..].iter().map(|column| column.logical_nulls());
+                present.reduce(|a, b| Some((a?.inner() | b?.inner()).into()))?
+            }
+        }
     }
 
     /// An entry for each row, and which of them matter. The labels of those are appended to `bytes`.
     fn entries(
         &self,
-        rows: &Rows,
+        rows: &InputRows,
         bytes: &mut Vec<u8>,
-    ) -> Result<(Vec<Entry>, Option<NullBuffer>)> {
+    ) -> Result<(Vec<LabeledRecord>, Option<NullBuffer>)> {
         let (times, payload) = (to_ticks(&rows.columns[0])?, (self.payload)(rows)?);
-        let wanted = NullBuffer::union(rows.usable(&times).as_ref(), payload.wanted.as_ref());
+        let wanted = NullBuffer::union(self.needed(rows).as_ref(), payload.wanted.as_ref());
+        let wanted = NullBuffer::union(rows.usable(&times).as_ref(), wanted.as_ref());
         let encode = |(values, (converter, _)): (Option<ArrayRef>, &(RowConverter, _))| {
             values
                 .map(|values| {
@@ -175,7 +205,7 @@ where
                 bytes.extend(label);
             }
             let mask = rows.masks.first().map_or(0, |masks| masks[row]);
-            Entry {
+            LabeledRecord {
                 event: Event { time, mask },
                 word: payload.words.as_ref().map_or(0, |words| words[row]),
                 labels,
@@ -184,7 +214,7 @@ where
         Ok((times.values().iter().enumerate().map(entry).collect(), wanted))
     }
 
-    fn states(groups: &Grouped<Entry>, bytes: &[u8]) -> LargeBinaryArray {
+    fn states(groups: &Grouped<LabeledRecord>, bytes: &[u8]) -> LargeBinaryArray {
         let mut states = Vec::<u8>::with_capacity(groups.records.len() * HEAD + bytes.len());
         let lengths = groups.offsets.windows(2).map(|bounds| {
             let start = states.len();
@@ -210,10 +240,10 @@ where
 
 impl<const N: usize, P, F> GroupState for LabeledEvents<N, P, F>
 where
-    P: Fn(&Rows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
+    P: Fn(&InputRows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
     F: FnMut(&LabeledGroups<N>, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
+    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
         let mut bytes = std::mem::take(&mut self.bytes);
         let entries = self.entries(rows, &mut bytes);
         self.bytes = bytes;
@@ -228,7 +258,7 @@ where
             let mut state = state.unwrap_or_default();
             while let Some((head, rest)) = state.split_at_checked(HEAD) {
                 let (mut entry, labels) = (
-                    Entry { labels: self.bytes.len() as u64, ..Entry::zeroed() },
+                    LabeledRecord { labels: self.bytes.len() as u64, ..LabeledRecord::zeroed() },
                     read_labels::<N>(rest).1,
                 );
                 bytemuck::bytes_of_mut(&mut entry)[..HEAD].copy_from_slice(head);
@@ -241,7 +271,7 @@ where
         Ok(())
     }
 
-    fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray> {
+    fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
         let mut bytes = Vec::new();
         let (entries, wanted) = self.entries(rows, &mut bytes)?;
         Ok(Self::states(&Grouped::from_rows(entries.into_iter(), wanted, |_| true), &bytes))

@@ -3,19 +3,12 @@
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
-use super::{Kind, Parameter};
+use crate::call::ArgumentLayout;
 use crate::kernel::event::MAX_CONDITIONS;
-
-/// Where a call's columns and conditions stand among its arguments.
-#[derive(Clone, Debug)]
-pub struct Layout {
-    pub columns: Vec<usize>,
-    pub conditions: Vec<usize>,
-}
 
 /// What a [`GroupState`](super::GroupState) reads.
 #[derive(Debug)]
-pub struct Rows {
+pub struct InputRows {
     /// The arguments that are neither constants nor conditions.
     pub columns: Vec<ArrayRef>,
     /// For each 64 conditions, the ones that each row meets.
@@ -24,29 +17,25 @@ pub struct Rows {
     pub selected: Option<NullBuffer>,
 }
 
-impl Layout {
-    pub(super) fn new(parameters: &[Parameter]) -> Self {
-        let varying = (0..parameters.len()).filter(|&index| !parameters[index].kind.is_constant());
-        let (conditions, columns) = varying.partition(|&i| parameters[i].kind == Kind::Condition);
-        Self { columns, conditions }
-    }
-
-    pub fn rows(&self, arguments: &[ArrayRef], filter: Option<&BooleanArray>) -> Rows {
+impl InputRows {
+    pub fn new(
+        layout: &ArgumentLayout,
+        arguments: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> Self {
         let pack = |conditions: &[usize]| {
             pack_wide(&Vec::from_iter(
                 conditions.iter().map(|&index| arguments[index].as_boolean()),
             ))
             .into()
         };
-        Rows {
-            columns: self.columns.iter().map(|&index| arguments[index].clone()).collect(),
-            masks: self.conditions.chunks(MAX_CONDITIONS).map(pack).collect(),
+        Self {
+            columns: layout.columns.iter().map(|&index| arguments[index].clone()).collect(),
+            masks: layout.conditions.chunks(MAX_CONDITIONS).map(pack).collect(),
             selected: filter.map(|filter| true_rows(filter).into()),
         }
     }
-}
 
-impl Rows {
     /// The selected rows in which `column` is not NULL; `None` for all.
     pub fn usable(&self, column: &dyn Array) -> Option<NullBuffer> {
         NullBuffer::union(self.selected.as_ref(), column.nulls())

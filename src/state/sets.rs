@@ -7,8 +7,9 @@ use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_data
 use datafusion::logical_expr::{ColumnarValue, EmitTo, Operator};
 use datafusion::physical_expr_common::datum::apply_cmp;
 
-use super::rows::true_rows;
-use super::{Budget, GroupState, Rows};
+use super::budget::Budget;
+use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::rows::{InputRows, true_rows};
 use crate::kernel::bitmap::{IdSet, decode, encode_id};
 
 /// How the sets of a group's rows combine.
@@ -43,13 +44,18 @@ where
     F: Fn(std::slice::ChunksExactMut<Option<IdSet>>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
-    pub fn boxed(
+    pub fn bind(
         function: &'static str,
         fold: Option<Fold>,
         keys: Vec<ScalarValue>,
         finish: F,
-    ) -> Box<dyn GroupState> {
-        Box::new(Self { function, fold, keys, slots: Vec::new(), set_bytes: 0, finish })
+    ) -> BoundCall {
+        let needs =
+            if keys.is_empty() { NeededRows::All } else { NeededRows::WithKey(keys.clone()) };
+        BoundCall::new(
+            Self { function, fold, keys, slots: Vec::new(), set_bytes: 0, finish },
+            needs,
+        )
     }
 
     fn width(&self) -> usize {
@@ -57,7 +63,7 @@ where
     }
 
     /// For each slot, the rows that belong in it.
-    fn rows_by_slot(&self, rows: &Rows) -> Result<Vec<BooleanBuffer>> {
+    fn rows_by_slot(&self, rows: &InputRows) -> Result<Vec<BooleanBuffer>> {
         let ids = &rows.columns[0];
         let usable = rows.usable(ids);
         let usable =
@@ -112,7 +118,7 @@ where
     F: Fn(std::slice::ChunksExactMut<Option<IdSet>>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &Rows, groups: &[usize], total: usize) -> Result<()> {
+    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
         let width = self.width();
         self.slots.resize_with(total * width, || None);
         let integers = integer_ids(&rows.columns[0]);
@@ -147,7 +153,7 @@ where
         Ok(())
     }
 
-    fn row_states(&self, rows: &Rows) -> Result<LargeBinaryArray> {
+    fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
         let column = &rows.columns[0];
         let (slots, integers) = (self.rows_by_slot(rows)?, integer_ids(column));
         Ok(write_states(0..column.len(), |row, out| {

@@ -8,7 +8,7 @@ use datafusion::arrow::array::Array;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, human_readable_size, resources_err};
 
-use super::weight;
+use super::weight::weight;
 
 /// Arrow's lists and texts have 32-bit offsets.
 pub const MOST_ARRAY_BYTES: usize = i32::MAX as usize;

@@ -10,59 +10,56 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use roaring::RoaringTreemap;
 
 use super::build::TO_BITMAP;
-use super::{BITMAP_TYPE, roaring, write};
-use crate::functions::aggregate::{Aggregate, Bind};
+use super::columns::{BITMAP_TYPE, roaring, write};
+use crate::call::{Arguments, Forms, Parameter, Role, Syntax};
+use crate::functions::aggregate::{AggregateSpec, Bind};
 use crate::kernel::bitmap::{IdSet, SetExpression, encode};
-use crate::state::{Arguments, Budget, Fold, GroupState, Kind, Parameter, Sets, Signature};
+use crate::state::{BoundCall, Budget, Fold, Sets};
 
-type Forms = &'static [&'static [Parameter]];
-
-const IDS: Parameter = Parameter::new("ids", Kind::Ids);
+const IDS: Parameter = Parameter::new("ids", Role::Ids);
 const PLAIN: Forms = &[&[IDS]];
 const KEYED: Forms = &[&[
     IDS,
-    Parameter::new("key", Kind::Key),
-    Parameter::new("listed key", Kind::ListedKey).repeated(usize::MAX),
+    Parameter::new("key", Role::Key),
+    Parameter::new("listed key", Role::ListedKey).repeated(usize::MAX),
 ]];
 const CALCULATED: Forms =
-    &[&[IDS, Parameter::new("key", Kind::Text), Parameter::constant("expression")]];
+    &[&[IDS, Parameter::new("key", Role::Text), Parameter::constant("expression")]];
 
-pub static INTERSECT_COUNT: Aggregate =
-    count("intersect_count", KEYED, |call| intersect(call, Output::Count));
-
-pub static OTHERS: [Aggregate; 11] = [
-    set("bitmap_union", PLAIN, |call| fold(call, None, Output::Set)),
-    set("bitmap_agg", PLAIN, |call| fold(call, None, Output::Set)),
-    count("bitmap_union_count", PLAIN, |call| fold(call, None, Output::Count)),
-    count("bitmap_union_int", PLAIN, |call| fold(call, None, Output::Count)),
-    count("orthogonal_bitmap_union_count", PLAIN, |call| fold(call, None, Output::Count)),
-    // These two tell the empty set that `to_bitmap` makes of NULL from NULL itself, so it must stay.
-    Aggregate {
+pub static ALL: [AggregateSpec; 12] = [
+    count("intersect_count", KEYED, |call| intersect(call, SetOutput::Count)),
+    set("bitmap_union", PLAIN, |call| fold(call, None, SetOutput::Set)),
+    set("bitmap_agg", PLAIN, |call| fold(call, None, SetOutput::Set)),
+    count("bitmap_union_count", PLAIN, |call| fold(call, None, SetOutput::Count)),
+    count("bitmap_union_int", PLAIN, |call| fold(call, None, SetOutput::Count)),
+    count("orthogonal_bitmap_union_count", PLAIN, |call| fold(call, None, SetOutput::Count)),
+    // `to_bitmap(NULL)` is the empty set, which these two do not treat as NULL. So the call must stay.
+    AggregateSpec {
         simplify_first: None,
-        ..set("bitmap_intersect", PLAIN, |call| fold(call, Some(IdSet::intersect), Output::Set))
+        ..set("bitmap_intersect", PLAIN, |call| fold(call, Some(IdSet::intersect), SetOutput::Set))
     },
-    Aggregate::new(
-        Signature { name: "group_bitmap_xor", forms: PLAIN },
+    AggregateSpec::new(
+        Syntax { name: "group_bitmap_xor", forms: PLAIN },
         |_| BITMAP_TYPE,
-        |call| fold(call, Some(IdSet::toggle), Output::SetOrNull),
+        |call| fold(call, Some(IdSet::toggle), SetOutput::SetOrNull),
     ),
-    set("orthogonal_bitmap_intersect", KEYED, |call| intersect(call, Output::Set)),
-    count("orthogonal_bitmap_intersect_count", KEYED, |call| intersect(call, Output::Count)),
-    set("orthogonal_bitmap_expr_calculate", CALCULATED, |call| calculate(call, Output::Set)),
+    set("orthogonal_bitmap_intersect", KEYED, |call| intersect(call, SetOutput::Set)),
+    count("orthogonal_bitmap_intersect_count", KEYED, |call| intersect(call, SetOutput::Count)),
+    set("orthogonal_bitmap_expr_calculate", CALCULATED, |call| calculate(call, SetOutput::Set)),
     count("orthogonal_bitmap_expr_calculate_count", CALCULATED, |call| {
-        calculate(call, Output::Count)
+        calculate(call, SetOutput::Count)
     }),
 ];
 
-const fn count(name: &'static str, forms: Forms, bind: Bind) -> Aggregate {
-    Aggregate {
+const fn count(name: &'static str, forms: Forms, bind: Bind) -> AggregateSpec {
+    AggregateSpec {
         simplify_first: Some(unwrap_to_bitmap),
-        ..Aggregate::counting(Signature { name, forms }, bind)
+        ..AggregateSpec::counting(Syntax { name, forms }, bind)
     }
 }
 
-const fn set(name: &'static str, forms: Forms, bind: Bind) -> Aggregate {
-    Aggregate {
+const fn set(name: &'static str, forms: Forms, bind: Bind) -> AggregateSpec {
+    AggregateSpec {
         returns: |_| BITMAP_TYPE,
         empty: |_| {
             let mut bytes = Vec::new();
@@ -74,19 +71,19 @@ const fn set(name: &'static str, forms: Forms, bind: Bind) -> Aggregate {
 }
 
 #[derive(Clone, Copy)]
-enum Output {
+enum SetOutput {
     Count,
     Set,
     /// NULL for a group without rows.
     SetOrNull,
 }
 
-fn fold(call: &Arguments, fold: Option<Fold>, output: Output) -> Result<Box<dyn GroupState>> {
+fn fold(call: &Arguments, fold: Option<Fold>, output: SetOutput) -> Result<BoundCall> {
     Ok(state(call, fold, Vec::new(), output, |slots, _| Ok(slots[0].take())))
 }
 
-fn intersect(call: &Arguments, output: Output) -> Result<Box<dyn GroupState>> {
-    let keys = call.values_of(Kind::ListedKey).cloned().collect();
+fn intersect(call: &Arguments, output: SetOutput) -> Result<BoundCall> {
+    let keys = call.values_of(Role::ListedKey).cloned().collect();
     Ok(state(call, None, keys, output, |slots, _| {
         // A key without a row leaves nothing in common.
         if slots.iter().any(Option::is_none) {
@@ -99,7 +96,7 @@ fn intersect(call: &Arguments, output: Output) -> Result<Box<dyn GroupState>> {
     }))
 }
 
-fn calculate(call: &Arguments, output: Output) -> Result<Box<dyn GroupState>> {
+fn calculate(call: &Arguments, output: SetOutput) -> Result<BoundCall> {
     let expression = call.parse("expression", SetExpression::parse)?;
     let keys = expression.keys().iter().map(ScalarValue::new_utf8view).collect();
     Ok(state(call, None, keys, output, move |slots, budget| {
@@ -112,21 +109,21 @@ fn state(
     call: &Arguments,
     fold: Option<Fold>,
     keys: Vec<ScalarValue>,
-    output: Output,
+    output: SetOutput,
     combine: impl Fn(&mut [Option<IdSet>], &mut Budget) -> Result<Option<IdSet>>
     + Clone
     + Send
     + Sync
     + 'static,
-) -> Box<dyn GroupState> {
-    Sets::boxed(call.function(), fold, keys, move |groups, budget| {
+) -> BoundCall {
+    Sets::bind(call.function(), fold, keys, move |groups, budget| {
         let budget = RefCell::new(budget);
         let sets = groups.map(|slots| combine(slots, &mut budget.borrow_mut()));
-        if let Output::Count = output {
+        if let SetOutput::Count = output {
             let counts = sets.map(|set| Ok(set?.map_or(0, IdSet::count) as i64));
             return Ok(Arc::new(Int64Array::from(counts.collect::<Result<Vec<_>>>()?)));
         }
-        let without_rows = || matches!(output, Output::Set).then(IdSet::default);
+        let without_rows = || matches!(output, SetOutput::Set).then(IdSet::default);
         let bitmap = |set: Option<IdSet>| {
             set.or_else(without_rows).map(|set| roaring(set, &budget)).transpose()
         };

@@ -10,27 +10,28 @@ use datafusion::arrow::datatypes::{DataType, UInt64Type};
 use datafusion::common::Result;
 use roaring::RoaringTreemap;
 
-use super::{making, roaring, write};
-use crate::functions::scalar::{Call, Scalar};
+use super::columns::{making, roaring, write};
+use crate::call::{Parameter, Role};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 use crate::kernel::bitmap::{decode, encode, encode_id, hash32, hash64};
-use crate::state::{Kind, Parameter, integer_ids};
+use crate::state::integer_ids;
 
-const ID: &[&[Parameter]] = &[&[Parameter::new("id", Kind::Id)]];
-const TEXT: &[&[Parameter]] = &[&[Parameter::new("text", Kind::Text)]];
+const ID: &[&[Parameter]] = &[&[Parameter::new("id", Role::Id)]];
+const TEXT: &[&[Parameter]] = &[&[Parameter::new("text", Role::Text)]];
 
-pub static TO_BITMAP: Scalar = making("to_bitmap", ID, |call| to_bitmap(call, true));
+pub static TO_BITMAP: ScalarSpec = making("to_bitmap", ID, |call| to_bitmap(call, true));
 
-pub static OTHERS: [Scalar; 7] = [
+pub static OTHERS: [ScalarSpec; 7] = [
     making("to_bitmap_with_check", ID, |call| to_bitmap(call, false)),
     making("bitmap_hash", TEXT, |call| hashed(call, hash32)),
     making("bitmap_hash64", TEXT, |call| hashed(call, hash64)),
     making("bitmap_empty", &[&[]], |call| write([Ok(Some(RoaringTreemap::new()))], &call.budget)),
     making("bitmap_from_string", TEXT, from_string),
-    making("bitmap_from_array", &[&[Parameter::new("ids", Kind::List)]], from_array),
+    making("bitmap_from_array", &[&[Parameter::new("ids", Role::List)]], from_array),
     making("bitmap_from_base64", TEXT, from_base64),
 ];
 
-fn to_bitmap(call: &Call, allow_negative: bool) -> Result<ArrayRef> {
+fn to_bitmap(call: &ScalarCall, allow_negative: bool) -> Result<ArrayRef> {
     let column = call.column(0)?;
     let (integers, signed) = (integer_ids(&column), column.data_type().is_signed_integer());
     singletons(&column, |row| {
@@ -55,7 +56,7 @@ fn to_bitmap(call: &Call, allow_negative: bool) -> Result<ArrayRef> {
     })
 }
 
-fn hashed(call: &Call, hash: fn(&[u8]) -> u64) -> Result<ArrayRef> {
+fn hashed(call: &ScalarCall, hash: fn(&[u8]) -> u64) -> Result<ArrayRef> {
     let texts = call.texts(0)?;
     singletons(&texts, |row| Ok(hash(texts.value(row).as_bytes())))
 }
@@ -76,11 +77,14 @@ fn singletons(column: &dyn Array, id: impl Fn(usize) -> Result<u64>) -> Result<A
 }
 
 /// NULL if any id is.
-fn from_ids(call: &Call, ids: impl Iterator<Item = Option<u64>>) -> Result<Option<RoaringTreemap>> {
+fn from_ids(
+    call: &ScalarCall,
+    ids: impl Iterator<Item = Option<u64>>,
+) -> Result<Option<RoaringTreemap>> {
     ids.collect::<Option<Vec<_>>>().map(|ids| roaring(ids.into(), &call.budget)).transpose()
 }
 
-fn from_string(call: &Call) -> Result<ArrayRef> {
+fn from_string(call: &ScalarCall) -> Result<ArrayRef> {
     let parse = |text: &str| {
         let pieces = text.split(',').filter(|piece| !piece.is_empty());
         from_ids(call, pieces.map(|piece| piece.trim().parse().ok()))
@@ -88,7 +92,7 @@ fn from_string(call: &Call) -> Result<ArrayRef> {
     write(call.texts(0)?.iter().map(|text| text.map_or(Ok(None), parse)), &call.budget)
 }
 
-fn from_array(call: &Call) -> Result<ArrayRef> {
+fn from_array(call: &ScalarCall) -> Result<ArrayRef> {
     let lists = call.column(0)?;
     let element = lists.as_list::<i32>().value_type();
     if !element.is_integer() && !element.is_null() {
@@ -100,7 +104,7 @@ fn from_array(call: &Call) -> Result<ArrayRef> {
     write(lists.as_list::<i32>().iter().map(|ids| ids.map_or(Ok(None), parse)), &call.budget)
 }
 
-fn from_base64(call: &Call) -> Result<ArrayRef> {
+fn from_base64(call: &ScalarCall) -> Result<ArrayRef> {
     let parse = |text: Option<&str>| {
         let bytes = text.and_then(|text| BASE64_STANDARD.decode(text).ok());
         let set = bytes.map(|bytes| decode(&bytes).map_err(|why| call.fail(why))).transpose()?;

@@ -8,17 +8,16 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use roaring::RoaringTreemap;
 
-use super::{BITMAP, Reader, each_bitmap, making, write};
-use crate::functions::scalar::{Call, Scalar};
-use crate::state::{Parameter, Signature};
+use super::columns::{BITMAP, BitmapReader, each_bitmap, making, write};
+use crate::call::{Forms, Syntax};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 
-type Forms = &'static [&'static [Parameter]];
-type Invoke = fn(&Call) -> Result<ArrayRef>;
+type Invoke = fn(&ScalarCall) -> Result<ArrayRef>;
 
 const TWO: Forms = &[&[BITMAP, BITMAP]];
 const MANY: Forms = &[&[BITMAP, BITMAP.repeated(usize::MAX)]];
 
-pub static ALL: [Scalar; 13] = [
+pub static ALL: [ScalarSpec; 13] = [
     making("bitmap_and", MANY, |call| combine(call, Operation::And)),
     making("bitmap_or", MANY, |call| combine(call, Operation::Or)),
     making("bitmap_xor", MANY, |call| combine(call, Operation::Xor)),
@@ -34,12 +33,12 @@ pub static ALL: [Scalar; 13] = [
     testing("bitmap_has_all", |call| test(call, RoaringTreemap::is_superset)),
 ];
 
-const fn counting(name: &'static str, forms: Forms, invoke: Invoke) -> Scalar {
-    Scalar { signature: Signature { name, forms }, returns: |_| DataType::Int64, invoke }
+const fn counting(name: &'static str, forms: Forms, invoke: Invoke) -> ScalarSpec {
+    ScalarSpec { syntax: Syntax { name, forms }, returns: |_| DataType::Int64, invoke }
 }
 
-const fn testing(name: &'static str, invoke: Invoke) -> Scalar {
-    Scalar { signature: Signature { name, forms: TWO }, returns: |_| DataType::Boolean, invoke }
+const fn testing(name: &'static str, invoke: Invoke) -> ScalarSpec {
+    ScalarSpec { syntax: Syntax { name, forms: TWO }, returns: |_| DataType::Boolean, invoke }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,11 +51,12 @@ enum Operation {
 }
 
 fn fold(
-    call: &Call,
+    call: &ScalarCall,
     operation: Operation,
 ) -> Result<impl Iterator<Item = Result<Option<RoaringTreemap>>>> {
-    let mut readers =
-        (0..call.arity()).map(|index| Reader::new(call, index)).collect::<Result<Vec<_>>>()?;
+    let mut readers = (0..call.arity())
+        .map(|index| BitmapReader::new(call, index))
+        .collect::<Result<Vec<_>>>()?;
     Ok((0..call.rows).map(move |row| {
         let sets = readers.iter_mut().map(|reader| reader.get(row)).collect::<Result<Vec<_>>>()?;
         if operation != Operation::Or && sets.contains(&None) {
@@ -74,17 +74,20 @@ fn fold(
     }))
 }
 
-fn combine(call: &Call, operation: Operation) -> Result<ArrayRef> {
+fn combine(call: &ScalarCall, operation: Operation) -> Result<ArrayRef> {
     write(fold(call, operation)?, &call.budget)
 }
 
-fn count(call: &Call, operation: Operation) -> Result<ArrayRef> {
+fn count(call: &ScalarCall, operation: Operation) -> Result<ArrayRef> {
     let counts = fold(call, operation)?.map(|set| Ok(set?.map_or(0, |set| set.len() as i64)));
     Ok(Arc::new(Int64Array::from(counts.collect::<Result<Vec<_>>>()?)))
 }
 
-fn test(call: &Call, holds: fn(&RoaringTreemap, &RoaringTreemap) -> bool) -> Result<ArrayRef> {
-    let mut second = Reader::new(call, 1)?;
+fn test(
+    call: &ScalarCall,
+    holds: fn(&RoaringTreemap, &RoaringTreemap) -> bool,
+) -> Result<ArrayRef> {
+    let mut second = BitmapReader::new(call, 1)?;
     let answers = each_bitmap(call, move |a, row| Ok(second.get(row)?.map(|b| holds(a, &b))))?;
     Ok(Arc::new(answers.collect::<Result<BooleanArray>>()?))
 }

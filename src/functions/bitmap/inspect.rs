@@ -9,26 +9,26 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use roaring::RoaringTreemap;
 
-use super::{BITMAP, each_bitmap};
-use crate::functions::scalar::{Call, Scalar};
-use crate::functions::{list, list_type};
+use super::columns::{BITMAP, each_bitmap};
+use crate::call::{Parameter, Role, Syntax};
+use crate::functions::list::{list, list_type};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 use crate::kernel::bitmap::encode;
-use crate::state::{Kind, Parameter, Signature};
 
 /// A few bytes can stand for billions of ids.
 const MAX_LISTED: u64 = 100_000_000;
 
-pub static ALL: [Scalar; 7] = [
+pub static ALL: [ScalarSpec; 7] = [
     unary("bitmap_count", |_| DataType::Int64, count),
     unary("bitmap_min", |_| DataType::Int64, |call| member(call, RoaringTreemap::min)),
     unary("bitmap_max", |_| DataType::Int64, |call| member(call, RoaringTreemap::max)),
     unary("bitmap_to_string", |_| DataType::LargeUtf8, to_string),
     unary("bitmap_to_base64", |_| DataType::LargeUtf8, to_base64),
     unary("bitmap_to_array", |_| list_type(DataType::Int64), to_array),
-    Scalar {
-        signature: Signature {
+    ScalarSpec {
+        syntax: Syntax {
             name: "bitmap_contains",
-            forms: &[&[BITMAP, Parameter::new("id", Kind::Integer)]],
+            forms: &[&[BITMAP, Parameter::new("id", Role::Integer)]],
         },
         returns: |_| DataType::Boolean,
         invoke: contains,
@@ -38,23 +38,23 @@ pub static ALL: [Scalar; 7] = [
 const fn unary(
     name: &'static str,
     returns: fn(&[DataType]) -> DataType,
-    invoke: fn(&Call) -> Result<ArrayRef>,
-) -> Scalar {
-    Scalar { signature: Signature { name, forms: &[&[BITMAP]] }, returns, invoke }
+    invoke: fn(&ScalarCall) -> Result<ArrayRef>,
+) -> ScalarSpec {
+    ScalarSpec { syntax: Syntax { name, forms: &[&[BITMAP]] }, returns, invoke }
 }
 
-fn count(call: &Call) -> Result<ArrayRef> {
+fn count(call: &ScalarCall) -> Result<ArrayRef> {
     let counts = each_bitmap(call, |set, _| Ok(Some(set.len() as i64)))?;
     let counts = counts.map(|count| Ok(count?.unwrap_or(0))).collect::<Result<Vec<_>>>()?;
     Ok(Arc::new(Int64Array::from(counts)))
 }
 
-fn member(call: &Call, pick: fn(&RoaringTreemap) -> Option<u64>) -> Result<ArrayRef> {
+fn member(call: &ScalarCall, pick: fn(&RoaringTreemap) -> Option<u64>) -> Result<ArrayRef> {
     let members = each_bitmap(call, move |set, _| Ok(pick(set).map(u64::cast_signed)))?;
     Ok(Arc::new(members.collect::<Result<Int64Array>>()?))
 }
 
-fn contains(call: &Call) -> Result<ArrayRef> {
+fn contains(call: &ScalarCall) -> Result<ArrayRef> {
     let ids = call.integers(1)?;
     let answers = each_bitmap(call, move |set, row| {
         Ok(ids.is_valid(row).then(|| set.contains(ids.value(row) as u64)))
@@ -64,7 +64,7 @@ fn contains(call: &Call) -> Result<ArrayRef> {
 
 /// The ids of `set`, each of which takes `id_bytes` of a result that grows by doubling.
 fn listed<'a>(
-    call: &Call,
+    call: &ScalarCall,
     set: &'a RoaringTreemap,
     id_bytes: usize,
 ) -> Result<impl Iterator<Item = u64> + use<'a>> {
@@ -80,7 +80,7 @@ fn listed<'a>(
     }
 }
 
-fn to_string(call: &Call) -> Result<ArrayRef> {
+fn to_string(call: &ScalarCall) -> Result<ArrayRef> {
     let texts = each_bitmap(call, |set, _| {
         let digits = set.max().and_then(u64::checked_ilog10).unwrap_or(0) as usize + 1;
         let mut text: String = listed(call, set, digits + 1)?.map(|id| format!("{id},")).collect();
@@ -90,7 +90,7 @@ fn to_string(call: &Call) -> Result<ArrayRef> {
     Ok(Arc::new(texts.collect::<Result<LargeStringArray>>()?))
 }
 
-fn to_base64(call: &Call) -> Result<ArrayRef> {
+fn to_base64(call: &ScalarCall) -> Result<ArrayRef> {
     let texts = each_bitmap(call, |set, _| {
         let mut bytes = Vec::new();
         encode(set, &mut bytes);
@@ -100,7 +100,7 @@ fn to_base64(call: &Call) -> Result<ArrayRef> {
     Ok(Arc::new(texts.collect::<Result<LargeStringArray>>()?))
 }
 
-fn to_array(call: &Call) -> Result<ArrayRef> {
+fn to_array(call: &ScalarCall) -> Result<ArrayRef> {
     let mut ids = Vec::new();
     let ends = each_bitmap(call, |set, _| {
         ids.extend(listed(call, set, size_of::<i64>())?.map(u64::cast_signed));

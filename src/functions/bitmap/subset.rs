@@ -4,15 +4,15 @@ use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::Result;
 use roaring::RoaringTreemap;
 
-use super::{BITMAP, each_bitmap, making, write};
-use crate::functions::scalar::{Call, Scalar};
-use crate::state::{Kind, Parameter};
+use super::columns::{BITMAP, each_bitmap, making, write};
+use crate::call::{Parameter, Role};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 
 const fn integer(name: &'static str) -> Parameter {
-    Parameter::new(name, Kind::Integer)
+    Parameter::new(name, Role::Integer)
 }
 
-pub static ALL: [Scalar; 4] = [
+pub static ALL: [ScalarSpec; 4] = [
     making("bitmap_remove", &[&[BITMAP, integer("id")]], |call| {
         subset(call, |set, [id]| Some(set - RoaringTreemap::from_iter([id as u64])))
     }),
@@ -37,7 +37,7 @@ pub static ALL: [Scalar; 4] = [
 
 /// Applies `keep` to a bitmap and the `N` integers after it. Any NULL gives NULL.
 fn subset<const N: usize>(
-    call: &Call,
+    call: &ScalarCall,
     keep: fn(&RoaringTreemap, [i128; N]) -> Option<RoaringTreemap>,
 ) -> Result<ArrayRef> {
     let columns = (1..=N).map(|index| call.integers(index)).collect::<Result<Vec<_>>>()?;

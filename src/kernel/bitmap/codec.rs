@@ -6,7 +6,7 @@ use std::io::{self, Read};
 
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use super::IdSet;
+use super::id_set::IdSet;
 
 const EMPTY: u8 = 0;
 const SINGLE_32: u8 = 1;
@@ -67,11 +67,19 @@ fn canonical(bucket: &RoaringBitmap) -> RoaringBitmap {
     bucket
 }
 
-/// Appends ids as a plain list: far cheaper than Roaring for scattered ids, and never stored.
-pub(super) fn encode_list(count: u32, ids: &[u64], out: &mut Vec<u8>) {
-    out.push(LONG_LIST);
-    out.extend(count.to_le_bytes());
-    out.extend(ids.iter().flat_map(|id| id.to_le_bytes()));
+impl IdSet {
+    /// Appends bytes that [`decode`] reads, in whichever code is cheapest to write. For scattered ids
+    /// a plain list is far cheaper than Roaring. These bytes are never stored.
+    pub fn encode_for_merging(mut self, out: &mut Vec<u8>) {
+        if let Some(ids) = self.sorted_list()
+            && let Ok(count) = u32::try_from(ids.len())
+        {
+            out.push(LONG_LIST);
+            out.extend(count.to_le_bytes());
+            return out.extend(ids.iter().flat_map(|id| id.to_le_bytes()));
+        }
+        encode(&self.into(), out);
+    }
 }
 
 /// Reads a set in any of the codes 0 to 5 and 10.

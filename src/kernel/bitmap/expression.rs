@@ -6,7 +6,7 @@ const OPERATORS: &str = "&|^-";
 const MAX_KEYS: usize = 1_024;
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+enum Instruction {
     Key(usize),
     Operator(char),
 }
@@ -15,7 +15,7 @@ enum Step {
 #[derive(Clone, Debug)]
 pub struct SetExpression {
     keys: Vec<String>,
-    steps: Vec<Step>,
+    steps: Vec<Instruction>,
 }
 
 impl SetExpression {
@@ -49,7 +49,7 @@ impl SetExpression {
                         }
                         next = characters.next_if(|&(_, c)| !is_syntax(c)).map(|(_, c)| c);
                     }
-                    steps.push(Step::Key(keys.len()));
+                    steps.push(Instruction::Key(keys.len()));
                     keys.push(key);
                 }
                 ')' if waiting.len() > 1 => waiting.truncate(waiting.len() - 1),
@@ -61,7 +61,7 @@ impl SetExpression {
                 }
                 _ => return fault("expected one of & | ^ -"),
             }
-            steps.extend(waiting.last_mut().and_then(Option::take).map(Step::Operator));
+            steps.extend(waiting.last_mut().and_then(Option::take).map(Instruction::Operator));
             wants_operand = false;
         }
         match (wants_operand, waiting.len()) {
@@ -81,8 +81,8 @@ impl SetExpression {
         let mut stack = Vec::new();
         for &step in &self.steps {
             let result = match step {
-                Step::Key(index) => set(index),
-                Step::Operator(operator) => {
+                Instruction::Key(index) => set(index),
+                Instruction::Operator(operator) => {
                     let [right, left]: [RoaringTreemap; 2] =
                         [(); 2].map(|()| stack.pop().unwrap_or_default());
                     match operator {

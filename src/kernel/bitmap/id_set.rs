@@ -6,8 +6,7 @@
 
 use roaring::RoaringTreemap;
 
-use super::codec;
-use super::window::Window;
+use super::dense_range::DenseRange;
 
 /// Below this length a list is not worth sorting early.
 const SHORT_LIST: usize = 64;
@@ -43,7 +42,7 @@ impl From<Vec<u64>> for IdSet {
 
 impl From<RoaringTreemap> for IdSet {
     fn from(bitmap: RoaringTreemap) -> Self {
-        let mut measured = Measured { bitmap, window: Window::default(), bytes: 0, credit: 0 };
+        let mut measured = Measured { bitmap, dense: DenseRange::default(), bytes: 0, credit: 0 };
         measured.measure();
         Self(Form::Roaring(Box::new(measured)))
     }
@@ -72,7 +71,7 @@ impl IdSet {
                 self.insert(id);
             }
             Form::Roaring(measured) => {
-                if !measured.window.insert(id) {
+                if !measured.dense.insert(id) {
                     measured.insert(id);
                 }
             }
@@ -137,7 +136,7 @@ impl IdSet {
         let other = RoaringTreemap::from(other);
         match &mut self.0 {
             Form::Roaring(measured) => {
-                measured.window.close(&mut measured.bitmap);
+                measured.dense.close(&mut measured.bitmap);
                 measured.bitmap ^= &other;
                 measured.grew(other.serialized_size());
             }
@@ -156,15 +155,11 @@ impl IdSet {
         }
     }
 
-    /// Appends bytes that [`decode`](super::decode) reads, in whichever code is cheapest to write.
-    pub fn encode_for_merging(mut self, out: &mut Vec<u8>) {
-        if let Form::List(ids) = &mut self.0 {
-            sort_and_dedup(ids);
-            if let Ok(count) = u32::try_from(ids.len()) {
-                return codec::encode_list(count, ids, out);
-            }
-        }
-        codec::encode(&self.into(), out);
+    /// The ids in ascending order, if they are still kept as a list.
+    pub(super) fn sorted_list(&mut self) -> Option<&[u64]> {
+        let Form::List(ids) = &mut self.0 else { return None };
+        sort_and_dedup(ids);
+        Some(ids)
     }
 
     /// About what the set takes as a Roaring bitmap: for scattered ids, thirty times its list.
@@ -187,7 +182,7 @@ impl IdSet {
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
             Form::List(ids) => ids.capacity() * size_of::<u64>(),
-            Form::Roaring(measured) => measured.bytes + measured.window.heap_bytes(),
+            Form::Roaring(measured) => measured.bytes + measured.dense.heap_bytes(),
         }
     }
 }
@@ -222,7 +217,7 @@ fn roaring_from_sorted(ids: &[u64]) -> RoaringTreemap {
 struct Measured {
     bitmap: RoaringTreemap,
     /// More members.
-    window: Window,
+    dense: DenseRange,
     bytes: usize,
     /// Estimated growth left before the next measurement, which walks every container.
     credit: usize,
@@ -233,11 +228,11 @@ impl Measured {
         if self.bitmap.insert(id) {
             self.grew(size_of::<u16>());
         }
-        self.window.missed(&mut self.bitmap);
+        self.dense.missed(&mut self.bitmap);
     }
 
     fn into_bitmap(mut self) -> RoaringTreemap {
-        self.window.close(&mut self.bitmap);
+        self.dense.close(&mut self.bitmap);
         self.bitmap
     }
 

@@ -1,10 +1,10 @@
 //! Sets of 64-bit ids, and their bytes.
 
 mod codec;
+mod dense_range;
 mod expression;
 mod hash;
 mod id_set;
-mod window;
 
 pub use codec::{decode, encode, encode_id};
 pub use expression::SetExpression;

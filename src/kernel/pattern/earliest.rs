@@ -1,16 +1,29 @@
 //! The rows of the earliest match.
 
-use super::{Event, Gap, Pattern, rows_meeting};
+use super::matcher::{Gap, Pattern, rows_meeting};
+use crate::kernel::event::Event;
+use crate::kernel::user::UserKernel;
 
-impl Pattern {
-    /// The memory that [`Self::earliest`] may take for so many events.
-    pub fn earliest_scratch_bytes(&self, events: usize) -> usize {
-        Self::scratch_bytes(events) + events * self.elements.len() * 2 * size_of::<usize>()
+/// The times of a pattern's earliest match.
+#[derive(Clone, Debug)]
+pub struct EarliestMatch(pub Pattern);
+
+impl UserKernel<Event> for EarliestMatch {
+    type Answer = Vec<i64>;
+
+    fn scratch_bytes(&self, events: &[Event]) -> usize {
+        self.0.scratch_bytes(events) + events.len() * self.0.elements.len() * 2 * size_of::<usize>()
     }
 
+    fn answer(&mut self, events: &[Event]) -> Vec<i64> {
+        self.0.earliest(events)
+    }
+}
+
+impl Pattern {
     /// The times of the `(?N)` elements in the earliest match; without one, in the earliest match of
     /// the longest prefix that ends with such an element.
-    pub fn earliest(&mut self, events: &[Event]) -> Vec<i64> {
+    fn earliest(&mut self, events: &[Event]) -> Vec<i64> {
         let matched = self.longest_prefix(events);
         let is_named = |element: usize| self.elements[element].mask != u64::MAX;
         let length = match matched == self.elements.len() {

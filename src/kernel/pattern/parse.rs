@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Element, Gap, Pattern};
+use super::matcher::{Element, Gap, Pattern};
 
 const MAX_ELEMENTS: usize = 256;
 const PIECES: &str = "(?N), ., .* or (?t op n)";
@@ -11,7 +11,7 @@ const OPERATORS: [&str; 6] = ["<=", ">=", "==", "!=", "<", ">"];
 impl Pattern {
     /// Reads a pattern over `conditions` conditions. A gate's number counts `ticks_per_unit` ticks.
     pub fn parse(text: &str, conditions: usize, ticks_per_unit: u64) -> Result<Self, String> {
-        let mut cursor = Cursor::new(text);
+        let mut cursor = PatternText::new(text);
         let mut elements = Vec::new();
         let mut gap = None::<Gates>;
         let mut open_gate = None;
@@ -88,12 +88,12 @@ impl Gates {
 }
 
 /// The pattern without its blanks; each character remembers where it stood.
-struct Cursor {
+struct PatternText {
     characters: Vec<(usize, char)>,
     next: usize,
 }
 
-impl Cursor {
+impl PatternText {
     fn new(text: &str) -> Self {
         let characters = text.chars().enumerate().filter(|(_, c)| !c.is_whitespace()).collect();
         Self { characters, next: 0 }

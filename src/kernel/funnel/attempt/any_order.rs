@@ -1,13 +1,15 @@
 //! The best attempt from each entry, where steps may come in any order.
 //!
-//! The sets of rows that can each fill a different step form a matroid, so taking every row that
-//! still fits, in order of time, is best. A row that did not fit never fits once earlier rows come
-//! before it, so going backwards only the few rows that fit need to be kept.
+//! From an entry, it is best to go through the rows in order of time and take each one that *fits*:
+//! all rows taken can still fill different steps. (Such sets form a matroid, so greed is optimal.)
+//! A row that does not fit now will not fit with more rows before it either. So the pass from the
+//! last row to the first keeps only the rows that fit, which are no more than there are steps.
 
-use super::{Contest, Row};
+use super::contest::{Contest, FunnelRow};
 use crate::kernel::event::{MAX_CONDITIONS, bits};
+use crate::kernel::funnel::matching::{FREE, assign};
 
-pub fn compete<'a>(rows: &[Row<'a>], window: u64, contest: &mut Contest<'a>) {
+pub fn compete<'a>(rows: &[FunnelRow<'a>], window: u64, contest: &mut Contest<'a>) {
     let (mut fitting, mut attempt, mut start) = (Vec::new(), Vec::new(), rows.len());
     for tied in rows.chunk_by(|a, b| a.event.time == b.event.time).rev() {
         let indices = start - tied.len()..start;
@@ -29,18 +31,18 @@ pub fn compete<'a>(rows: &[Row<'a>], window: u64, contest: &mut Contest<'a>) {
     }
 }
 
-fn take_fitting(rows: &[Row], candidates: impl Iterator<Item = usize>, taken: &mut Vec<usize>) {
-    let mut holders = [0; MAX_CONDITIONS];
+fn take_fitting(
+    rows: &[FunnelRow],
+    candidates: impl Iterator<Item = usize>,
+    taken: &mut Vec<usize>,
+) {
+    let mut holders = [FREE; MAX_CONDITIONS];
     taken.clear();
-    taken.extend(candidates.filter(|&row| place(rows[row].event.mask, &mut holders, &mut 0)));
-}
-
-/// Gives a row one of the steps in its `mask`, moving others if need be. `holders` has, for each
-/// step, the mask of the row that fills it.
-fn place(mask: u64, holders: &mut [u64; MAX_CONDITIONS], visited: &mut u64) -> bool {
-    let open = mask & !*visited;
-    *visited |= open;
-    let free = bits(open).find(|&step| holders[step] == 0);
-    let step = free.or_else(|| bits(open).find(|&step| place(holders[step], holders, visited)));
-    step.map(|step| holders[step] = mask).is_some()
+    for row in candidates {
+        taken.push(row);
+        let steps = |position: usize| bits(rows[taken[position]].event.mask);
+        if taken.len() > MAX_CONDITIONS || !assign(taken.len() - 1, &steps, &mut holders, &mut 0) {
+            taken.pop();
+        }
+    }
 }

@@ -1,13 +1,29 @@
 //! The best attempt of a given depth from each entry, where steps come in order.
 //!
-//! Two chains that cross can swap their ends, so among the chains from an entry one is the earliest
-//! at every step. It takes as many steps as it can at each time, and then moves to the first later
-//! time from which the depth can still be reached. Going backwards, that time is always at hand.
+//! One pass goes from the last time to the first. For each step it remembers a *link*: the earliest
+//! way to take that step and all the rest. A row that meets a step makes a new link, which leads to
+//! the remembered link of the next step. For a depth of 3:
+//!
+//! ```text
+//! time    1    2    3    4    5    6
+//! row     A    B    A    C    B    C
+//!
+//! at 6    step 3 is now C@6
+//! at 5    step 2 is now B@5 -> C@6
+//! at 4    step 3 is now C@4
+//! at 3    an entry:     A@3 -> B@5 -> C@6
+//! at 2    step 2 is now B@2 -> C@4
+//! at 1    an entry:     A@1 -> B@2 -> C@4
+//! ```
+//!
+//! The earliest next step is never a worse choice than a later one, because two chains that cross can
+//! swap their ends. Tied rows may fill several steps at one time, so a link covers a range of steps.
+//! A row that blocks a move makes the pass forget the link to which that move leads.
 
 use std::ops::Range;
 
+use super::contest::{Contest, FunnelRow, ReachedStep};
 use super::pool::Pools;
-use super::{Contest, Row, Step};
 use crate::kernel::event::{MAX_CONDITIONS, bits};
 
 /// The rest of a chain, from the steps that it takes at one time.
@@ -48,7 +64,7 @@ impl Ordered {
     /// The memory for one step that one row meets.
     pub const BYTES_FOR_STEP: usize = size_of::<(usize, Link)>();
 
-    pub fn compete<'a>(&mut self, rows: &[Row<'a>], depth: usize, contest: &mut Contest<'a>) {
+    pub fn compete<'a>(&mut self, rows: &[FunnelRow<'a>], depth: usize, contest: &mut Contest<'a>) {
         self.pools.clear();
         self.links.clear();
         self.entries.clear();
@@ -84,7 +100,7 @@ impl Ordered {
         let Self { pools, links, entries, .. } = self;
         for (entry, link) in entries.iter().rev() {
             contest.offer(&rows[*entry], depth, link.end, || {
-                let mut steps = Vec::<Step>::with_capacity(depth);
+                let mut steps = Vec::<ReachedStep>::with_capacity(depth);
                 for link in
                     std::iter::successors(Some(link), |link| link.next.map(|next| &links[next]))
                 {
@@ -102,7 +118,7 @@ impl Ordered {
     #[inline]
     fn link(
         &mut self,
-        rows: &[Row],
+        rows: &[FunnelRow],
         time: i64,
         pool: &Range<usize>,
         steps: Range<usize>,

@@ -1,37 +1,51 @@
-//! What an aggregation needs of each input row, and how its calls read that.
+//! An aggregation, prepared for the operator: which columns it keeps of each input row, and which of
+//! those each call reads.
+//!
+//! The operator copies and perhaps spills every row, so rows should be narrow. A row holds the keys,
+//! and then each argument once. Constants are left out, and conditions are packed into a mask.
+//!
+//! ```text
+//! SELECT user, window_funnel(60, 'default', ts, e = 'a', e = 'b'), max(ts) FROM log GROUP BY user
+//!
+//! expressions   0: user   1: ts   2: e = 'a'   3: e = 'b'       evaluated on the input
+//! row           0: Value(0)   1: Value(1)   2: Mask([2, 3])     8 + 8 + 1 bytes
+//! calls         window_funnel reads column 1 and mask 2; max reads column 1
+//! ```
+//!
+//! The operator keeps the expressions, so that the rule can replace them with faster ones.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt8Array, UInt64Array};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::array::{AsArray, RecordBatch, UInt8Array, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::grouping_sets::{GroupingSet, results_without_rows};
-use crate::functions::aggregate::Aggregate;
+use super::util::{conform, intern};
+use crate::functions::aggregate::AggregateSpec;
 use crate::kernel::event::MAX_CONDITIONS;
 use crate::state::{GroupState, pack_narrow, pack_wide};
 
-pub type Expr = Arc<dyn PhysicalExpr>;
-
-/// A *row* holds the keys, then each argument once. Conditions are packed into masks, and constants
-/// are left out, so a funnel's row is a key, a time and one byte.
 #[derive(Debug)]
-pub struct Recipe {
-    /// With grouping sets, the set's id is the last key.
+pub struct PreparedAggregation {
+    /// What this was prepared from, which is how it is serialized.
+    #[cfg(feature = "proto")]
+    pub source: AggregateExec,
+    /// The number of key columns. With grouping sets, the set's id is the last key.
     pub keys: usize,
     sets: Vec<GroupingSet>,
-    columns: Vec<Source>,
-    pub calls: Vec<Call>,
+    columns: Vec<ColumnSource>,
+    pub calls: Vec<PreparedCall>,
     pub rows: SchemaRef,
     /// The keys, then the partial state of each call.
     pub states: SchemaRef,
     pub results: SchemaRef,
+    /// The results if the input is empty, which only grouping sets have.
     pub without_rows: Option<RecordBatch>,
     /// About what a group takes before it has a row.
     pub group_bytes: usize,
@@ -41,7 +55,7 @@ pub struct Recipe {
 
 /// Where a column of a row comes from, by position among the operator's expressions.
 #[derive(Debug, PartialEq)]
-enum Source {
+enum ColumnSource {
     Value(usize),
     Mask(Vec<usize>),
     SetId(DataType),
@@ -49,48 +63,47 @@ enum Source {
 
 /// Positions here are columns of a row.
 #[derive(Debug)]
-pub struct Call {
-    pub function: Function,
+pub struct PreparedCall {
+    pub inputs: CallInputs,
     pub filter: Option<usize>,
     pub state_fields: Vec<FieldRef>,
 }
 
-pub enum Function {
-    Ours { blank: Box<dyn GroupState>, columns: Vec<usize>, masks: Vec<usize> },
-    Other { call: Arc<AggregateFunctionExpr>, arguments: Vec<Argument> },
+/// The columns of a row that a call reads.
+pub enum CallInputs {
+    /// One of our functions. `blank` is its state without any group.
+    Behavior { blank: Box<dyn GroupState>, columns: Vec<usize>, masks: Vec<usize> },
+    /// Any other aggregate, such as `count`.
+    Stock { call: Arc<AggregateFunctionExpr>, arguments: Vec<StockArgument> },
 }
 
-impl fmt::Debug for Function {
+impl fmt::Debug for CallInputs {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(if matches!(self, Self::Ours { .. }) { "Ours" } else { "Other" })
+        formatter.write_str(if matches!(self, Self::Behavior { .. }) {
+            "Behavior"
+        } else {
+            "Stock"
+        })
     }
 }
 
 #[derive(Debug)]
-pub enum Argument {
+pub enum StockArgument {
     Constant(ScalarValue),
     Column(usize, DataType),
 }
 
 /// Collects expressions and columns, each only once.
 #[derive(Default)]
-struct Builder {
-    exprs: Vec<Expr>,
-    columns: Vec<Source>,
+struct RowBuilder {
+    exprs: Vec<PhysicalExprRef>,
+    columns: Vec<ColumnSource>,
     /// The leading columns that no call may read: keys that a grouping set turns to NULL.
     hidden: usize,
 }
 
-/// The position of `item`, which is added if it is new.
-pub fn intern<T: PartialEq>(known: &mut Vec<T>, item: T) -> usize {
-    known.iter().position(|other| *other == item).unwrap_or_else(|| {
-        known.push(item);
-        known.len() - 1
-    })
-}
-
-impl Builder {
-    fn column(&mut self, source: Source) -> usize {
+impl RowBuilder {
+    fn column(&mut self, source: ColumnSource) -> usize {
         let known = (self.hidden..self.columns.len()).find(|&index| self.columns[index] == source);
         known.unwrap_or_else(|| {
             self.columns.push(source);
@@ -98,35 +111,38 @@ impl Builder {
         })
     }
 
-    fn value(&mut self, expr: &Expr) -> usize {
-        let source = Source::Value(intern(&mut self.exprs, expr.clone()));
+    fn value(&mut self, expr: &PhysicalExprRef) -> usize {
+        let source = ColumnSource::Value(intern(&mut self.exprs, expr.clone()));
         self.column(source)
     }
 
-    fn mask(&mut self, conditions: impl Iterator<Item = Expr>) -> usize {
-        let source = Source::Mask(conditions.map(|expr| intern(&mut self.exprs, expr)).collect());
+    fn mask(&mut self, conditions: impl Iterator<Item = PhysicalExprRef>) -> usize {
+        let source =
+            ColumnSource::Mask(conditions.map(|expr| intern(&mut self.exprs, expr)).collect());
         self.column(source)
     }
 
-    fn function(&mut self, call: &Arc<AggregateFunctionExpr>, input: &Schema) -> Result<Function> {
+    fn inputs(&mut self, call: &Arc<AggregateFunctionExpr>, input: &Schema) -> Result<CallInputs> {
         let exprs = call.expressions();
         let types = exprs.iter().map(|expr| expr.data_type(input)).collect::<Result<Vec<_>>>()?;
-        let Some(aggregate) = Aggregate::of(call.fun()) else {
-            let argument = |(expr, data_type): (&Expr, _)| match expr.downcast_ref::<Literal>() {
-                Some(literal) => Argument::Constant(literal.value().clone()),
-                None => Argument::Column(self.value(expr), data_type),
-            };
-            return Ok(Function::Other {
+        let Some(aggregate) = AggregateSpec::of(call.fun()) else {
+            let argument =
+                |(expr, data_type): (&PhysicalExprRef, _)| match expr.downcast_ref::<Literal>() {
+                    Some(literal) => StockArgument::Constant(literal.value().clone()),
+                    None => StockArgument::Column(self.value(expr), data_type),
+                };
+            return Ok(CallInputs::Stock {
                 call: call.clone(),
                 arguments: exprs.iter().zip(types).map(argument).collect(),
             });
         };
-        let (layout, blank) = aggregate.bind_physical(&exprs, &types, call.is_distinct())?;
+        let (arguments, bound) = aggregate.bind_physical(&exprs, &types, call.is_distinct())?;
+        let (layout, blank) = (arguments.layout(), bound.state);
         let columns = layout.columns.iter().map(|&index| self.value(&exprs[index])).collect();
         let words = layout.conditions.chunks(MAX_CONDITIONS);
         let masks =
             words.map(|word| self.mask(word.iter().map(|&index| exprs[index].clone()))).collect();
-        Ok(Function::Ours { blank, columns, masks })
+        Ok(CallInputs::Behavior { blank, columns, masks })
     }
 }
 
@@ -136,42 +152,34 @@ fn stored(data_type: &DataType) -> Field {
     Field::new("", plain.clone(), true)
 }
 
-/// `array` as the type that was stored or planned.
-pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
-    if array.data_type() == data_type {
-        return Ok(array.clone());
-    }
-    Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..Default::default() })?)
-}
-
-impl Recipe {
-    /// The recipe for the stage of an aggregation that reads raw rows, and the expressions that it
+impl PreparedAggregation {
+    /// Prepares the stage of an aggregation that reads raw rows, and gives the expressions that it
     /// needs evaluated. `results` is the schema of the last stage.
-    pub fn new(first: &AggregateExec, results: SchemaRef) -> Result<(Self, Vec<Expr>)> {
-        let (input, mut builder) = (first.input().schema(), Builder::default());
+    pub fn new(first: &AggregateExec, results: SchemaRef) -> Result<(Self, Vec<PhysicalExprRef>)> {
+        let (input, mut builder) = (first.input().schema(), RowBuilder::default());
         for (key, _) in first.group_expr().expr() {
-            builder.columns.push(Source::Value(intern(&mut builder.exprs, key.clone())));
+            builder.columns.push(ColumnSource::Value(intern(&mut builder.exprs, key.clone())));
         }
         let sets = GroupingSet::all(first.group_expr())?;
-        builder.columns.extend(sets.first().map(|set| Source::SetId(set.id_type())));
+        builder.columns.extend(sets.first().map(|set| ColumnSource::SetId(set.id_type())));
         let keys = builder.columns.len();
         builder.hidden = if sets.is_empty() { 0 } else { keys };
         let (mut calls, mut group_bytes) = (Vec::new(), 0);
         for (call, filter) in first.aggr_expr().iter().zip(first.filter_expr()) {
-            let (function, filter) = (
-                builder.function(call, &input)?,
+            let (inputs, filter) = (
+                builder.inputs(call, &input)?,
                 filter.as_ref().map(|filter| builder.value(filter)),
             );
             group_bytes += call.create_accumulator().map_or(0, |blank| blank.size());
-            calls.push(Call { function, filter, state_fields: call.state_fields()? });
+            calls.push(PreparedCall { inputs, filter, state_fields: call.state_fields()? });
         }
 
-        let Builder { exprs, columns, .. } = builder;
-        let field = |source: &Source| match source {
-            Source::Value(expr) => Ok(stored(&exprs[*expr].data_type(&input)?)),
-            Source::Mask(conditions) if conditions.len() <= 8 => Ok(stored(&DataType::UInt8)),
-            Source::Mask(_) => Ok(stored(&DataType::UInt64)),
-            Source::SetId(data_type) => Ok(stored(data_type)),
+        let RowBuilder { exprs, columns, .. } = builder;
+        let field = |source: &ColumnSource| match source {
+            ColumnSource::Value(expr) => Ok(stored(&exprs[*expr].data_type(&input)?)),
+            ColumnSource::Mask(conditions) if conditions.len() <= 8 => Ok(stored(&DataType::UInt8)),
+            ColumnSource::Mask(_) => Ok(stored(&DataType::UInt64)),
+            ColumnSource::SetId(data_type) => Ok(stored(data_type)),
         };
         let rows = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
         let states =
@@ -189,6 +197,8 @@ impl Recipe {
         );
         Ok((
             Self {
+                #[cfg(feature = "proto")]
+                source: first.clone(),
                 without_rows: results_without_rows(&sets, first, &results)?,
                 group_bytes,
                 keys,
@@ -205,12 +215,16 @@ impl Recipe {
     }
 
     /// The rows for a batch of the input: one batch, or one for each grouping set.
-    pub fn evaluate(&self, exprs: &[Expr], input: &RecordBatch) -> Result<Vec<RecordBatch>> {
-        let evaluate = |expr: &Expr| expr.evaluate(input)?.into_array(input.num_rows());
+    pub fn evaluate(
+        &self,
+        exprs: &[PhysicalExprRef],
+        input: &RecordBatch,
+    ) -> Result<Vec<RecordBatch>> {
+        let evaluate = |expr: &PhysicalExprRef| expr.evaluate(input)?.into_array(input.num_rows());
         let values = exprs.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
-        let column = |(source, field): (&Source, &FieldRef)| match source {
-            Source::Value(expr) => Some(conform(&values[*expr], field.data_type())),
-            Source::Mask(conditions) => {
+        let column = |(source, field): (&ColumnSource, &FieldRef)| match source {
+            ColumnSource::Value(expr) => Some(conform(&values[*expr], field.data_type())),
+            ColumnSource::Mask(conditions) => {
                 let conditions: Vec<_> =
                     conditions.iter().map(|&expr| values[expr].as_boolean()).collect();
                 Some(Ok(match field.data_type() {
@@ -218,7 +232,7 @@ impl Recipe {
                     _ => Arc::new(UInt64Array::from(pack_wide(&conditions))) as _,
                 }))
             }
-            Source::SetId(_) => None,
+            ColumnSource::SetId(_) => None,
         };
         let columns = self.columns.iter().zip(self.rows.fields()).filter_map(column);
         let columns = columns.collect::<Result<Vec<_>>>()?;

@@ -9,14 +9,14 @@ const MOST_BYTES: u64 = 1 << 28;
 
 /// Lies within one half of 32 bits, as a Roaring bitmap does.
 #[derive(Clone, Debug, Default)]
-pub struct Window {
+pub struct DenseRange {
     /// A multiple of 8.
     start: u64,
     bytes: Vec<u8>,
     misses: usize,
 }
 
-impl Window {
+impl DenseRange {
     /// False if `id` lies outside.
     #[inline]
     pub fn insert(&mut self, id: u64) -> bool {
@@ -26,7 +26,7 @@ impl Window {
         byte.map(|byte| *byte |= 1 << (id % 8)).is_some()
     }
 
-    /// Notes that an id went to `bitmap`. Whenever the misses have doubled, the window moves over all
+    /// Notes that an id went to `bitmap`. Whenever the misses have doubled, the range moves over all
     /// of the set, if that takes at most 32 bytes for each id and no more time than the misses did.
     #[inline]
     pub fn missed(&mut self, bitmap: &mut RoaringTreemap) {

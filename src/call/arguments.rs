@@ -6,17 +6,26 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::array::timezone::Tz;
-use datafusion::arrow::datatypes::{DataType, IntervalUnit, Schema};
+use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit, Schema};
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
-use super::{Kind, Layout, Parameter, Signature, TimeScale};
+use super::syntax::{Parameter, Role, Syntax};
+use super::time::TimeScale;
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
+
+/// Where a call's columns and conditions stand among its arguments.
+#[derive(Clone, Debug)]
+pub struct ArgumentLayout {
+    /// The arguments that are neither constants nor conditions.
+    pub columns: Vec<usize>,
+    pub conditions: Vec<usize>,
+}
 
 /// A call's argument types and constant values. Every error names the function and the argument.
 #[derive(Debug)]
@@ -31,15 +40,15 @@ pub struct Arguments {
 impl Arguments {
     /// `evaluate` gives the value of the argument at an index, or `None` if it is not constant.
     pub fn new(
-        signature: &Signature,
+        syntax: &Syntax,
         types: &[DataType],
         mut evaluate: impl FnMut(usize) -> Result<Option<ScalarValue>>,
     ) -> Result<Self> {
-        let (parameters, types) = signature.resolve(types)?;
+        let (parameters, types) = syntax.resolve(types)?;
         let values = vec![ScalarValue::Null; types.len()];
-        let mut arguments = Self { function: signature.name, parameters, types, values };
+        let mut arguments = Self { function: syntax.name, parameters, types, values };
         for (index, parameter) in arguments.parameters.iter().enumerate() {
-            if parameter.kind.is_constant() {
+            if parameter.role.is_constant() {
                 let refuse = |problem: &dyn Display| arguments.refuse(parameter.name, problem);
                 let value = evaluate(index)
                     .map_err(|error| refuse(&format!("cannot be computed: {}", error.message())))?
@@ -56,8 +65,8 @@ impl Arguments {
 
     /// Makes each constant option readable by its name, like any other constant.
     fn spread_options(&mut self) -> Result<()> {
-        let (Some(Kind::Options(known)), Some(ScalarValue::Struct(given))) =
-            (self.parameters.last().map(|last| last.kind), self.values.last().cloned())
+        let (Some(Role::Options(known)), Some(ScalarValue::Struct(given))) =
+            (self.parameters.last().map(|last| last.role), self.values.last().cloned())
         else {
             return Ok(());
         };
@@ -72,19 +81,27 @@ impl Arguments {
 
     /// Binds the arguments of a physical plan. Rows are no source of constants: there may be none.
     pub fn from_physical(
-        signature: &Signature,
+        syntax: &Syntax,
         exprs: &[Arc<dyn PhysicalExpr>],
         types: &[DataType],
     ) -> Result<Self> {
-        Self::new(signature, types, |index| constant_value(&exprs[index]))
+        Self::new(syntax, types, |index| constant_value(&exprs[index]))
     }
 
     pub fn function(&self) -> &'static str {
         self.function
     }
 
-    pub fn layout(&self) -> Layout {
-        Layout::new(&self.parameters)
+    pub fn layout(&self) -> ArgumentLayout {
+        let role = |index: usize| self.parameters[index].role;
+        let varying = (0..self.parameters.len()).filter(|&index| !role(index).is_constant());
+        let (conditions, columns) = varying.partition(|&index| role(index) == Role::Condition);
+        ArgumentLayout { columns, conditions }
+    }
+
+    /// The types to which the arguments are cast.
+    pub fn types(&self) -> &[DataType] {
+        &self.types
     }
 
     /// The error for a bad argument; `problem` continues a sentence that starts with its name.
@@ -109,12 +126,12 @@ impl Arguments {
     }
 
     pub fn conditions(&self) -> usize {
-        self.values_of(Kind::Condition).count()
+        self.values_of(Role::Condition).count()
     }
 
-    pub fn values_of(&self, kind: Kind) -> impl Iterator<Item = &ScalarValue> {
+    pub fn values_of(&self, role: Role) -> impl Iterator<Item = &ScalarValue> {
         let arguments = self.parameters.iter().zip(&self.values);
-        arguments.filter(move |(parameter, _)| parameter.kind == kind).map(|(_, value)| value)
+        arguments.filter(move |(parameter, _)| parameter.role == role).map(|(_, value)| value)
     }
 
     pub fn boolean(&self, name: &str) -> Result<bool> {
@@ -172,41 +189,9 @@ impl Arguments {
 
     /// A duration in ticks of the time column, rounded down.
     pub fn duration(&self, name: &str) -> Result<u64> {
-        let (value, scale) = (self.value(name), self.time_scale());
-        let ticks = if let Some(units) = whole_number(value) {
-            units.saturating_mul(scale.ticks_per_unit().into())
-        } else {
-            let nanos = self.interval_nanos(name)?;
-            let TimeScale::PerSecond(ticks) = scale else {
-                return Err(self.refuse(
-                    name,
-                    "is an INTERVAL, but time is an integer of unknown unit: give an integer in \
-                     that unit, or convert time with to_timestamp_millis or to_timestamp_seconds",
-                ));
-            };
-            nanos.div_euclid(NANOS_PER_SECOND / i128::from(ticks))
-        };
-        if ticks < 0 {
-            return Err(self.refuse(name, "must not be negative"));
-        }
-        Ok(ticks.try_into().unwrap_or(u64::MAX))
-    }
-
-    fn interval_nanos(&self, name: &str) -> Result<i128> {
-        let value = self.value(name);
-        let interval = matches!(value.data_type(), DataType::Interval(_) | DataType::Duration(_))
-            .then(|| value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)))
-            .transpose()?;
-        match interval {
-            Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.months == 0 => {
-                Ok(i128::from(interval.days) * NANOS_PER_DAY + i128::from(interval.nanoseconds))
-            }
-            Some(ScalarValue::IntervalMonthDayNano(Some(_))) => {
-                Err(self
-                    .refuse(name, "cannot count months or years, whose length varies: use days"))
-            }
-            _ => Err(self.mistyped(name, "an integer or an INTERVAL")),
-        }
+        duration_ticks(self.value(name), self.time_scale())
+            .ok_or_else(|| self.mistyped(name, "an integer or an INTERVAL"))?
+            .map_err(|problem| self.refuse(name, problem))
     }
 
     fn value(&self, name: &str) -> &ScalarValue {
@@ -232,8 +217,49 @@ pub fn constant_value(expr: &Arc<dyn PhysicalExpr>) -> Result<Option<ScalarValue
     })
 }
 
-/// Also `3600.0`, which is what `86400 / 24` gives where division is exact.
+/// A duration in ticks, rounded down, or what is wrong with it. `None` if `value` is no duration at all.
+pub fn duration_ticks(value: &ScalarValue, scale: TimeScale) -> Option<Result<u64, &'static str>> {
+    let ticks = match whole_number(value) {
+        Some(units) => units.saturating_mul(scale.ticks_per_unit().into()),
+        None => match (interval(value)?, scale) {
+            (interval, _) if interval.months != 0 => {
+                return Some(Err("cannot count months or years, whose length varies: use days"));
+            }
+            (_, TimeScale::Unknown) => {
+                return Some(Err(
+                    "is an INTERVAL, but time is an integer of unknown unit: give an integer in \
+                     that unit, or convert time with to_timestamp_millis or to_timestamp_seconds",
+                ));
+            }
+            (interval, TimeScale::PerSecond(ticks)) => {
+                let nanos =
+                    i128::from(interval.days) * NANOS_PER_DAY + i128::from(interval.nanoseconds);
+                nanos.div_euclid(NANOS_PER_SECOND / i128::from(ticks))
+            }
+        },
+    };
+    Some(if ticks < 0 {
+        Err("must not be negative")
+    } else {
+        Ok(ticks.try_into().unwrap_or(u64::MAX))
+    })
+}
+
+fn interval(value: &ScalarValue) -> Option<IntervalMonthDayNano> {
+    match value {
+        ScalarValue::IntervalMonthDayNano(interval) => *interval,
+        _ if matches!(value.data_type(), DataType::Interval(_) | DataType::Duration(_)) => {
+            interval(&value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok()?)
+        }
+        _ => None,
+    }
+}
+
+/// An integer, or a number such as `3600.0`, which is what `86400 / 24` gives where division is exact.
 fn whole_number(value: &ScalarValue) -> Option<i128> {
+    if let ScalarValue::Int64(number) = value {
+        return number.map(i128::from);
+    }
     let data_type = value.data_type();
     let whole =
         data_type.is_numeric().then(|| value.cast_to(&DataType::Decimal128(38, 0)))?.ok()?;

@@ -7,7 +7,7 @@ use datafusion::logical_expr::binary::comparison_coercion;
 
 /// What an argument is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum Role {
     /// Known before any data is read; [`Arguments`](super::Arguments) checks its type and value.
     Constant,
     Time,
@@ -21,7 +21,7 @@ pub enum Kind {
     List,
     /// One id: an integer, or text that spells one.
     Id,
-    /// A column that is compared with the [`Kind::ListedKey`]s.
+    /// A column that is compared with the [`Role::ListedKey`]s.
     Key,
     ListedKey,
     /// A value that is compared, and returned as it came.
@@ -33,10 +33,10 @@ pub enum Kind {
     Options(&'static [Parameter]),
 }
 
-impl Kind {
+impl Role {
     pub fn is_constant(self) -> bool {
         match self {
-            Self::Options(known) => known.iter().all(|option| option.kind.is_constant()),
+            Self::Options(known) => known.iter().all(|option| option.role.is_constant()),
             _ => matches!(self, Self::Constant | Self::ListedKey),
         }
     }
@@ -100,27 +100,27 @@ impl Kind {
     }
 }
 
-/// A named argument, or a run of 1 to `most` arguments of one kind.
+/// A named argument, or a run of 1 to `most` arguments with one role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parameter {
     pub name: &'static str,
-    pub kind: Kind,
+    pub role: Role,
     most: usize,
 }
 
 impl Parameter {
-    pub const TIME: Self = Self::new("time", Kind::Time);
+    pub const TIME: Self = Self::new("time", Role::Time);
 
-    pub const fn new(name: &'static str, kind: Kind) -> Self {
-        Self { name, kind, most: 1 }
+    pub const fn new(name: &'static str, role: Role) -> Self {
+        Self { name, role, most: 1 }
     }
 
     pub const fn constant(name: &'static str) -> Self {
-        Self::new(name, Kind::Constant)
+        Self::new(name, Role::Constant)
     }
 
     pub const fn conditions(most: usize) -> Self {
-        Self::new("condition", Kind::Condition).repeated(most)
+        Self::new("condition", Role::Condition).repeated(most)
     }
 
     pub const fn repeated(self, most: usize) -> Self {
@@ -128,7 +128,7 @@ impl Parameter {
     }
 
     fn usage(&self) -> String {
-        if let Kind::Options(known) = self.kind {
+        if let Role::Options(known) = self.role {
             return format!(
                 "{{{}}}",
                 Vec::from_iter(known.iter().map(|option| option.name)).join(", ")
@@ -142,14 +142,17 @@ impl Parameter {
     }
 }
 
+/// The argument lists that a function accepts.
+pub type Forms = &'static [&'static [Parameter]];
+
 /// A function's name and the forms of its argument list, each with at most one repeated parameter.
-#[derive(Debug)]
-pub struct Signature {
+#[derive(Clone, Debug)]
+pub struct Syntax {
     pub name: &'static str,
-    pub forms: &'static [&'static [Parameter]],
+    pub forms: Forms,
 }
 
-impl Signature {
+impl Syntax {
     /// For each argument, its parameter and the type to which it must be cast.
     pub fn resolve(&self, types: &[DataType]) -> Result<(Vec<Parameter>, Vec<DataType>)> {
         let mut first_problem = None;
@@ -157,7 +160,7 @@ impl Signature {
         let mut forms = self.forms.to_vec();
         if matches!(types.last(), Some(DataType::Struct(_))) {
             forms.sort_by_key(|form| {
-                !matches!(form.last(), Some(Parameter { kind: Kind::Options(_), .. }))
+                !matches!(form.last(), Some(Parameter { role: Role::Options(_), .. }))
             });
         }
         for parameters in forms.iter().filter_map(|form| spread(form, types.len())) {
@@ -199,15 +202,15 @@ impl Signature {
 fn coerce(parameters: &[Parameter], types: &[DataType]) -> Result<Vec<DataType>, String> {
     let mut coerced = Vec::with_capacity(types.len());
     for (position, (parameter, given)) in (1..).zip(parameters.iter().zip(types)) {
-        if let (Kind::Options(known), DataType::Struct(fields)) = (parameter.kind, given) {
+        if let (Role::Options(known), DataType::Struct(fields)) = (parameter.role, given) {
             coerced.push(coerce_options(known, fields)?);
             continue;
         }
-        coerced.push(parameter.kind.coerce(given).map_err(|wanted| {
+        coerced.push(parameter.role.coerce(given).map_err(|wanted| {
             format!("{} (argument {position}) must be {wanted}, not {given}", parameter.name)
         })?);
     }
-    let is_key = |&index: &usize| matches!(parameters[index].kind, Kind::Key | Kind::ListedKey);
+    let is_key = |&index: &usize| matches!(parameters[index].role, Role::Key | Role::ListedKey);
     let keys: Vec<_> = (0..types.len()).filter(is_key).collect();
     let common = keys.iter().try_fold(DataType::Null, |common, &index| {
         let key = &coerced[index];
@@ -232,7 +235,7 @@ fn coerce_options(known: &[Parameter], given: &Fields) -> Result<DataType, Strin
             position.ok_or_else(|| format!("the option {name} is unknown, or given twice"))?,
         );
         let coerced = option
-            .kind
+            .role
             .coerce(given)
             .map_err(|wanted| format!("the option {name} must be {wanted}, not {given}"))?;
         Ok(field.as_ref().clone().with_data_type(coerced))
@@ -240,7 +243,7 @@ fn coerce_options(known: &[Parameter], given: &Fields) -> Result<DataType, Strin
     given.iter().map(coerce).collect::<Result<_, String>>().map(DataType::Struct)
 }
 
-/// The type of one field of a [`Kind::Options`] argument, if the call gives it.
+/// The type of one field of a [`Role::Options`] argument, if the call gives it.
 pub fn option_type<'a>(options: &'a DataType, name: &str) -> Option<&'a DataType> {
     let DataType::Struct(fields) = options else { return None };
     fields

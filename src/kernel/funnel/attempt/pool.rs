@@ -1,13 +1,23 @@
 //! Which of the rows that share a time fill which steps.
 //!
-//! Only the first few rows that meet each step can matter, so a time keeps a small *pool* of its
-//! rows, and the work for each entry does not grow with the number of ties.
+//! A funnel of N steps uses at most N rows, so only the first N rows that meet each step can matter.
+//! Each time keeps those rows as its *pool*, and the work for an entry does not grow with the ties.
+//!
+//! Steps are filled in order, each with the smallest carried value that leaves the rest fillable.
+//! Take three tied rows, for the steps A, B and C:
+//!
+//! ```text
+//! row meets   A    BC   B
+//! carries     5    1    2
+//! ```
+//!
+//! For B the value 1 is tried first, but then no row is left for C. So the steps carry 5, 2 and 1.
 
 use std::ops::Range;
 
-use super::Row;
+use super::contest::FunnelRow;
 use crate::kernel::event::{Event, Label, MAX_CONDITIONS, bits};
-use crate::kernel::funnel::Ties;
+use crate::kernel::funnel::matching::Ties;
 
 #[derive(Clone, Debug)]
 pub struct Pools {
@@ -37,7 +47,7 @@ impl Pools {
 
     /// The pool of the `tied` rows, whose indices begin at `start`.
     #[inline]
-    pub fn add(&mut self, tied: &[Row], start: usize) -> Range<usize> {
+    pub fn add(&mut self, tied: &[FunnelRow], start: usize) -> Range<usize> {
         let first = self.members.len();
         if tied.len() == 1 {
             self.members.push(start);
@@ -58,7 +68,7 @@ impl Pools {
     #[inline]
     pub fn reach(
         &mut self,
-        rows: &[Row],
+        rows: &[FunnelRow],
         pool: &Range<usize>,
         steps: Range<usize>,
         entry: Option<usize>,
@@ -70,10 +80,10 @@ impl Pools {
         self.fill(steps)
     }
 
-    /// Gives the smallest values that the `steps`, which can be filled, can carry one after another.
+    /// Calls `give` with the value that each of the `steps` carries. The pool must be able to fill them.
     pub fn carried<'a>(
         &mut self,
-        rows: &[Row<'a>],
+        rows: &[FunnelRow<'a>],
         pool: &Range<usize>,
         steps: Range<usize>,
         entry: Option<usize>,
@@ -100,7 +110,7 @@ impl Pools {
         }
     }
 
-    fn load(&mut self, rows: &[Row], pool: &Range<usize>, entry: Option<usize>) {
+    fn load(&mut self, rows: &[FunnelRow], pool: &Range<usize>, entry: Option<usize>) {
         self.indices.clear();
         self.indices.extend(
             self.members[pool.clone()].iter().filter(|&&row| Some(row) != entry).chain(&entry),

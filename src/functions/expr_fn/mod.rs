@@ -8,16 +8,20 @@
 //! let depth = window_funnel(lit(3600), "default", col("ts"), steps).alias("depth");
 //! ```
 
+mod bitmaps;
+
 use datafusion::functions::core::expr_fn::named_struct;
 use datafusion::logical_expr::{Expr, lit};
 
+use super::aggregate::AggregateSpec;
 use super::{
-    Aggregate, attribution, bitmap, cohort, current_timezone, event_times, funnel, path, retention,
-    sequence, sessionize, window_funnel,
+    attribution, cohort, current_timezone, event_times, funnel, path, retention, sequence,
+    sessionize, window_funnel,
 };
+pub use bitmaps::*;
 
 fn call<const N: usize>(
-    function: &'static Aggregate,
+    function: &'static AggregateSpec,
     first: [Expr; N],
     rest: impl IntoIterator<Item = Expr>,
 ) -> Expr {
@@ -144,16 +148,6 @@ pub fn event_interval(
 ) -> Expr {
     let rest = zone.into_iter().chain([unit]).map(lit);
     call(&event_times::EVENT_INTERVAL, [lit(descending), lit(limit), time], rest)
-}
-
-/// How many `ids`, bitmaps or integers, occur under every one of the `listed` values of `key`.
-pub fn intersect_count(ids: Expr, key: Expr, listed: impl IntoIterator<Item = Expr>) -> Expr {
-    call(&bitmap::aggregates::INTERSECT_COUNT, [ids, key], listed)
-}
-
-/// The bitmap that holds one id.
-pub fn to_bitmap(id: Expr) -> Expr {
-    bitmap::build::TO_BITMAP.udf().call(vec![id])
 }
 
 /// The session's time zone, else `UTC`.

@@ -8,12 +8,12 @@ use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, SpillMetrics,
 };
 
-use super::Settings;
-use super::recipe::Recipe;
+use super::BehaviorSettings;
+use super::prepared::PreparedAggregation;
 use super::spill::Disk;
 
-pub struct Job {
-    pub recipe: Arc<Recipe>,
+pub struct Execution {
+    pub prepared: Arc<PreparedAggregation>,
     pub context: Arc<TaskContext>,
     pub disk: Disk,
     pub partitions: usize,
@@ -30,9 +30,9 @@ pub struct Job {
     pub peak_memory: Gauge,
 }
 
-impl Job {
+impl Execution {
     pub fn new(
-        recipe: Arc<Recipe>,
+        prepared: Arc<PreparedAggregation>,
         context: Arc<TaskContext>,
         input_partitions: usize,
         partitions: usize,
@@ -42,21 +42,21 @@ impl Job {
             MemoryLimit::Finite(bytes) => Some(bytes),
             MemoryLimit::Infinite | MemoryLimit::Unknown => None,
         };
-        let settings = Settings::of(context.session_config().options());
+        let settings = BehaviorSettings::of(context.session_config().options());
         let memory = limit.unwrap_or(settings.spill_above_mb.saturating_mul(1 << 20));
         let can_spill = context.runtime_env().disk_manager.tmp_files_enabled();
         // A quarter of a limit is set aside for the tables.
         let for_runs = memory - limit.map_or(0, |limit| limit / 4);
         let piece_bytes = (memory / 16 / partitions).clamp(256 << 10, 16 << 20);
         Self {
-            disk: Disk::new(&recipe, &context, &SpillMetrics::new(metrics, 0)),
+            disk: Disk::new(&prepared, &context, &SpillMetrics::new(metrics, 0)),
             most_buffered: if can_spill { for_runs / input_partitions.max(1) } else { usize::MAX },
             most_for_table: (memory / 4 * 3 / partitions).max(64 << 10),
             piece_bytes,
-            piece_rows: (piece_bytes / recipe.group_bytes.max(1)).max(1),
+            piece_rows: (piece_bytes / prepared.group_bytes.max(1)).max(1),
             scattered_rows: MetricBuilder::new(metrics).global_counter("scattered_rows"),
             peak_memory: MetricBuilder::new(metrics).global_gauge("peak_partition_memory"),
-            recipe,
+            prepared,
             context,
             partitions,
             limit,
@@ -79,6 +79,6 @@ impl Job {
 
     /// A guess at the memory for aggregating so many rows of so many bytes.
     pub fn table_bytes(&self, rows: usize, bytes: usize) -> usize {
-        2 * bytes + rows * (8 + 24 * self.recipe.calls.len())
+        2 * bytes + rows * (8 + 24 * self.prepared.calls.len())
     }
 }

@@ -1,0 +1,46 @@
+//! Small helpers for plans and arrays.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr_common::physical_expr;
+use datafusion::physical_plan::ExecutionPlan;
+
+pub type PlanRef = Arc<dyn ExecutionPlan>;
+
+/// The position of `item`, which is added if it is new.
+pub fn intern<T: PartialEq>(known: &mut Vec<T>, item: T) -> usize {
+    known.iter().position(|other| *other == item).unwrap_or_else(|| {
+        known.push(item);
+        known.len() - 1
+    })
+}
+
+/// `array` as the type that was stored or planned.
+pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    if array.data_type() == data_type {
+        return Ok(array.clone());
+    }
+    Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..Default::default() })?)
+}
+
+/// Whether the node calls the likes of `random()`, which may be neither shared nor repeated.
+pub fn is_volatile(node: &dyn ExecutionPlan) -> bool {
+    let mut visit = |expr: &PhysicalExprRef| {
+        Ok(if physical_expr::is_volatile(expr) {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    };
+    !matches!(node.apply_expressions(&mut visit), Ok(TreeNodeRecursion::Continue))
+}
+
+pub fn with_child(plan: PlanRef, child: PlanRef) -> Result<PlanRef> {
+    plan.map_children(|_| Ok(Transformed::yes(child.clone()))).data()
+}

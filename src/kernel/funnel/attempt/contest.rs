@@ -1,0 +1,85 @@
+//! Attempts compete, and the best one for each `per` value wins.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use crate::kernel::event::{Event, Label};
+use crate::kernel::funnel::mode::Mode;
+
+/// A row, with all that the options of a funnel make of it.
+#[derive(Clone, Copy, Debug)]
+pub struct FunnelRow<'a> {
+    /// Its time and steps.
+    pub event: Event,
+    /// Bit `i` is set if it blocks the move from step `i + 1` to the next.
+    pub blocks: u64,
+    /// What all steps of an attempt share.
+    pub hold: Label<'a>,
+    /// On an entry, which winner it competes for.
+    pub per: Label<'a>,
+    /// What is returned with its step.
+    pub carry: Label<'a>,
+}
+
+impl From<Event> for FunnelRow<'_> {
+    fn from(event: Event) -> Self {
+        Self { event, blocks: 0, hold: Label::NULL, per: Label::NULL, carry: Label::NULL }
+    }
+}
+
+/// A step that was reached: its time, and what its row carries.
+pub type ReachedStep<'a> = (i64, Label<'a>);
+
+/// The steps of the winning attempt for each `per` value.
+pub type Winners<'a> = BTreeMap<Label<'a>, Vec<ReachedStep<'a>>>;
+
+/// What decides between attempts before the steps in between do. Less is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank(std::cmp::Reverse<usize>, i64, i64);
+
+/// The best attempt so far for each `per` value.
+pub struct Contest<'a> {
+    pub mode: Mode,
+    pub winners: Winners<'a>,
+    /// Under `first_entry`, the one time at which each `per` value may enter.
+    pub entries: BTreeMap<Label<'a>, i64>,
+}
+
+impl<'a> Contest<'a> {
+    fn rank(&self, depth: usize, entry: i64, end: i64) -> Rank {
+        let depth = std::cmp::Reverse(depth);
+        if self.mode.latest_entry() { Rank(depth, end, !entry) } else { Rank(depth, entry, end) }
+    }
+
+    pub fn may_enter(&self, row: &FunnelRow<'a>) -> bool {
+        !self.mode.first_entry() || self.entries.get(&row.per) == Some(&row.event.time)
+    }
+
+    /// `steps` is asked for only if the attempt can win.
+    #[inline]
+    pub fn offer(
+        &mut self,
+        entry: &FunnelRow<'a>,
+        depth: usize,
+        end: i64,
+        steps: impl FnOnce() -> Vec<ReachedStep<'a>>,
+    ) {
+        let rank = self.rank(depth, entry.event.time, end);
+        let best = self.winners.get(&entry.per);
+        let by_rank = best.map_or(Ordering::Less, |best| {
+            rank.cmp(&self.rank(best.len(), best[0].0, best[best.len() - 1].0))
+        });
+        if by_rank.is_gt() {
+            return;
+        }
+        let steps = steps();
+        let by_times = |best: &[ReachedStep]| {
+            steps.iter().map(|step| step.0).cmp(best.iter().map(|step| step.0))
+        };
+        if best.is_none_or(|best| {
+            by_rank.then_with(|| by_times(best)).then_with(|| steps.cmp(best)).is_lt()
+        }) {
+            self.winners.insert(entry.per, steps);
+        }
+    }
+}

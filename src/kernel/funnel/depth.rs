@@ -1,0 +1,189 @@
+//! The depth of a funnel, in one pass over a user's events.
+//!
+//! Of all chains that await the same step, only the one that started last matters: it has the most
+//! window left, and a row breaks either all of them or none. So the state is one time for each step.
+
+use std::hint::select_unpredictable;
+
+use super::matching::Ties;
+use super::mode::Mode;
+use crate::kernel::event::{Event, MAX_CONDITIONS, bits};
+use crate::kernel::user::UserKernel;
+
+/// For each awaited step, counted from 0, the latest start of a chain that awaits it.
+#[derive(Clone, Debug)]
+struct Chains {
+    live: u64,
+    start: [i64; MAX_CONDITIONS],
+}
+
+impl Chains {
+    const NONE: Self = Self { live: 0, start: [0; MAX_CONDITIONS] };
+
+    #[inline]
+    fn offer(&mut self, awaited: usize, start: i64) {
+        if self.live >> awaited & 1 == 0 || self.start[awaited] < start {
+            self.start[awaited] = start;
+        }
+        self.live |= 1 << awaited;
+    }
+
+    #[inline]
+    fn absorb(&mut self, other: &mut Self) {
+        for awaited in bits(std::mem::take(&mut other.live)) {
+            self.offer(awaited, other.start[awaited]);
+        }
+    }
+}
+
+/// A funnel's parameters, and scratch space that is reused from user to user.
+#[derive(Clone, Debug)]
+pub struct Depth {
+    window: u64,
+    mode: Mode,
+    steps: usize,
+    /// Chains that the next row may extend.
+    ready: Chains,
+    /// Chains that the current row made. Where times must rise, all that rows of the current time made.
+    fresh: Chains,
+    ties: Ties,
+    /// For each depth, when the window of the latest chain ends; and a spare for rows that meet no step.
+    deadlines: [u64; MAX_CONDITIONS + 2],
+    depth: usize,
+}
+
+impl Depth {
+    /// A funnel of 1 to [`MAX_CONDITIONS`] `steps`, to be completed within `window` ticks.
+    pub fn new(window: u64, mode: Mode, steps: usize) -> Self {
+        let (ready, fresh) = (Chains::NONE, Chains::NONE);
+        Self {
+            window,
+            mode,
+            steps,
+            ready,
+            fresh,
+            ties: Ties::default(),
+            deadlines: [0; _],
+            depth: 0,
+        }
+    }
+
+    /// The length of the longest chain among `events`, which are in standard order.
+    pub fn depth(&mut self, events: &[Event]) -> usize {
+        if self.mode.forbids_nothing()
+            && let Some(depth) = self.plain_depth(events)
+        {
+            return depth;
+        }
+        (self.ready.live, self.fresh.live, self.depth) = (0, 0, 0);
+        for tied in events.chunk_by(|a, b| a.time == b.time) {
+            if self.needs_matching(tied) {
+                self.advance_in_any_order(tied);
+            } else {
+                tied.iter().for_each(|&event| self.advance(event));
+            }
+            if self.depth == self.steps {
+                break;
+            }
+            self.ready.absorb(&mut self.fresh);
+        }
+        self.depth
+    }
+
+    /// The same pass, faster: it never branches on an event, because such branches are mispredicted.
+    /// It gives up with `None` if a row meets several steps, or if the times span all 64 bits.
+    #[inline]
+    fn plain_depth(&mut self, events: &[Event]) -> Option<usize> {
+        // Times count from 1, so that a deadline of 0 can stand for no chain.
+        let origin = events.first()?.time;
+        events.last()?.time.abs_diff(origin).checked_add(1)?;
+        let deadlines = &mut self.deadlines;
+        deadlines[..=self.steps].fill(0);
+        let mut several = 0;
+        for event in events {
+            let (now, step) = (
+                event.time.wrapping_sub(origin).cast_unsigned() + 1,
+                event.mask.trailing_zeros() as usize,
+            );
+            several |= event.mask & event.mask.wrapping_sub(1);
+            deadlines[0] = now.saturating_add(self.window);
+            let in_time = select_unpredictable(deadlines[step] >= now, deadlines[step], 0);
+            deadlines[step + 1] = deadlines[step + 1].max(in_time);
+        }
+        (several == 0)
+            .then(|| deadlines[1..=self.steps].iter().filter(|&&deadline| deadline > 0).count())
+    }
+
+    /// Standard order is the best order for tied rows, unless some meet several steps.
+    #[inline]
+    fn needs_matching(&self, tied: &[Event]) -> bool {
+        tied.len() > 1
+            && self.mode.forbids_nothing()
+            && tied.iter().any(|event| event.mask.count_ones() > 1)
+    }
+
+    #[inline]
+    fn advance(&mut self, event: Event) {
+        if !self.mode.forbids_equal_times() {
+            self.ready.absorb(&mut self.fresh);
+        }
+        let broken = self.mode.broken_by(event.mask);
+        self.fresh.live &= !broken;
+        for step in bits(event.mask & (self.ready.live | 1)) {
+            if let Some(start) = self.start_of_chain(step, event.time) {
+                self.reach(step + 1, start);
+            }
+        }
+        self.ready.live &= !broken;
+    }
+
+    /// Takes each chain as far as the tied rows can carry it.
+    fn advance_in_any_order(&mut self, tied: &[Event]) {
+        self.ties.reset(tied, self.steps);
+        // Steps `first..end` are filled. A later `first` never ends sooner, so `end` only grows.
+        let mut end = 0;
+        for first in 0..self.steps {
+            end = end.max(first);
+            if let Some(start) = self.start_of_chain(first, tied[0].time) {
+                while end < self.steps && self.ties.fill(end) {
+                    end += 1;
+                }
+                (first + 1..=end).for_each(|depth| self.reach(depth, start));
+            }
+            self.ties.release(first);
+        }
+    }
+
+    /// The start of the best chain that can take `step` at time `now`.
+    #[inline]
+    fn start_of_chain(&self, step: usize, now: i64) -> Option<i64> {
+        if step == 0 {
+            return Some(now);
+        }
+        let start = self.ready.start[step];
+        (self.ready.live >> step & 1 == 1 && now.abs_diff(start) <= self.window).then_some(start)
+    }
+
+    #[inline]
+    fn reach(&mut self, depth: usize, start: i64) {
+        self.depth = self.depth.max(depth);
+        if depth < self.steps {
+            self.fresh.offer(depth, start);
+        }
+    }
+}
+
+impl UserKernel<Event> for Depth {
+    type Answer = usize;
+
+    /// Without both of the first two steps, only the first can be reached.
+    #[inline]
+    fn obvious(&self, met: u64) -> Option<usize> {
+        (met & 0b11 != 0b11).then_some(met as usize & 1)
+    }
+
+    #[inline]
+    fn answer(&mut self, events: &[Event]) -> usize {
+        self.depth(events)
+    }
+}
