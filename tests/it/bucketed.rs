@@ -16,13 +16,13 @@ use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_behavior::BehaviorBuilder;
+use datafusion_behavior::{BehaviorBuilder, optimizer};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
-use crate::support::{Table, metric, query, run_plan};
+use crate::support::{Lake, Table, metric, query, run_plan};
 
 const OPERATOR: &str = "BucketedAggregateExec";
 const AMPLE: usize = 1 << 32;
@@ -198,10 +198,10 @@ async fn random_queries_match_the_stock_plan() {
             .with_batch_size(*[100, 1_024, 8_192].choose(&mut rng).unwrap());
         config.options_mut().execution.parquet.pushdown_filters = rng.random_ratio(1, 4);
         config.options_mut().execution.parquet.schema_force_view_types = rng.random();
-        // A few groups are each too large for a tight limit.
-        let is_tight = keys.ends_with('u') && rng.random();
-        let engine =
-            Engine::new(&events, config, if is_tight { 600 << 10 } else { AMPLE }, u64::MAX).await;
+        // Keys that make few groups need more memory, because each group must fit.
+        let tight = if keys.ends_with('u') { 600 << 10 } else { 8 << 20 };
+        let memory = if rng.random() { tight } else { AMPLE };
+        let engine = Engine::new(&events, config, memory, u64::MAX).await;
 
         let ((got, plan), (expected, stock_plan)) =
             (engine.sorted(&sql).await, stock.sorted(&sql).await);
@@ -267,7 +267,9 @@ async fn lambdas_keep_their_variables() {
             "SELECT u, retention(event = 'view', {steps}), min(event) FROM e WHERE {large} GROUP BY u"
         ),
     ] {
-        assert_eq!(engines[0].sorted(&sql).await.0, engines[1].sorted(&sql).await.0, "{sql}");
+        let (got, plan) = engines[0].sorted(&sql).await;
+        assert!(shown(&plan).contains(OPERATOR), "{sql}");
+        assert_eq!(got, engines[1].sorted(&sql).await.0, "{sql}");
     }
 }
 
@@ -313,7 +315,7 @@ async fn limits_are_kept_or_named() {
     let tight = engine(600 << 10, u64::MAX).await;
     let (rows, plan) = tight.sorted(&sql("value / 2")).await;
     assert_eq!(rows, [["400000"]]);
-    assert!(metric(&plan, OPERATOR, "spill_count") > 64, "lanes were split");
+    assert!(metric(&plan, OPERATOR, "spill_count") > 64, "bucket files were split");
     let error = query(&tight.context, &sql("least(value, 9000)")).await.unwrap_err().to_string();
     assert!(error.contains("one group must fit in memory"), "{error}");
     tight.assert_clean().await;
@@ -349,7 +351,7 @@ async fn a_cancelled_query_lets_go() {
 
 #[tokio::test]
 async fn random_numbers_are_neither_shared_nor_drawn_again() {
-    let lake = crate::support::Lake::with(&[]);
+    let lake = Lake::with(&[]);
     let twice =
         "SELECT retention(random() < 0.5, random() < 0.5) AS r FROM range(1000) GROUP BY value";
     lake.gives(&format!("SELECT bool_or(r[1] <> r[2]) FROM ({twice})"), "true").await;
@@ -372,4 +374,128 @@ fn many_partitions_spill_within_a_usual_limit_of_open_files() {
     let mut shell = crate::support::limited_shell("ulimit -n 256");
     shell.args(["-q", "-m", "32m", "-c", sql]);
     assert!(crate::support::stdout(shell.output().unwrap()).contains(" 200000 "));
+}
+
+/// A host's own session and Parquet table, with only our functions and optimizer.
+async fn host(events: &TempDir) -> SessionContext {
+    let mut builder = SessionStateBuilder::from(crate::support::session().state());
+    optimizer::install(&mut builder).unwrap();
+    let context = SessionContext::new_with_state(builder.build());
+    context
+        .register_parquet("e", events.path().to_str().unwrap(), Default::default())
+        .await
+        .unwrap();
+    context
+}
+
+/// Whether the scan under `plan` has a reader that keeps dictionaries.
+fn reads_dictionaries(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    use datafusion::datasource::physical_plan::ParquetSource;
+    use datafusion::datasource::source::DataSourceExec;
+    let scan = plan.downcast_ref::<DataSourceExec>();
+    match scan.and_then(DataSourceExec::downcast_to_file_source::<ParquetSource>) {
+        Some((_, source)) => {
+            format!("{:?}", source.parquet_file_reader_factory()).contains("DictionaryReaders")
+        }
+        None => plan.children().into_iter().any(reads_dictionaries),
+    }
+}
+
+#[tokio::test]
+async fn a_hosts_parquet_table_is_read_as_dictionaries() {
+    let events = events(&mut StdRng::seed_from_u64(8), 50, 300);
+    let sql = format!("SELECT u, {FUNNEL} FROM e GROUP BY u");
+    let (mut got, plan) = run_plan(&host(&events).await, &sql).await.unwrap();
+    got.sort();
+    assert!(reads_dictionaries(&plan) && shown(&plan).contains("mask("));
+    assert_eq!(got, stock(&events).await.sorted(&sql).await.0);
+}
+
+#[cfg(feature = "proto")]
+#[tokio::test]
+async fn a_decoded_plan_gives_the_same_answers() {
+    use datafusion_proto::bytes::{
+        physical_plan_from_bytes_with_extension_codec as decode,
+        physical_plan_to_bytes_with_extension_codec as encode,
+    };
+    let events = events(&mut StdRng::seed_from_u64(9), 50, 300);
+    let (sender, stock) = (host(&events).await, stock(&events).await);
+    let receiver = crate::support::session().task_ctx();
+    for (index, ours) in OURS.into_iter().enumerate() {
+        let (keys, other, filter) =
+            (KEYS[index % KEYS.len()], OTHERS[index % OTHERS.len()], FILTERS[index % 5]);
+        let sql = format!(
+            "SELECT {keys}, {ours}, {FUNNEL}, {other} FROM e WHERE {filter} GROUP BY {keys}"
+        );
+        let plan = sender.sql(&sql).await.unwrap().create_physical_plan().await.unwrap();
+        let bytes = encode(plan.clone(), &optimizer::BehaviorCodec).expect(&sql);
+        let decoded = decode(&bytes, &receiver, &optimizer::BehaviorCodec).expect(&sql);
+        assert!(shown(&decoded).contains(OPERATOR), "{sql}");
+        for part in ["mask(", "utc_day("] {
+            assert_eq!(shown(&decoded).contains(part), shown(&plan).contains(part), "{sql}");
+        }
+        assert_eq!(reads_dictionaries(&decoded), reads_dictionaries(&plan), "{sql}");
+        let batches =
+            datafusion::physical_plan::collect(decoded, receiver.clone()).await.expect(&sql);
+        let mut got = crate::support::cells(&batches);
+        got.sort();
+        assert_eq!(got, stock.sorted(&sql).await.0, "{sql}");
+    }
+}
+
+/// Runs `sql` with the rule on and off, and gives the first plan.
+async fn same_on_and_off(lake: &Lake, sql: &str) -> String {
+    let off = lake.run(&format!("SET behavior.optimize = false;\n{sql}")).await.unwrap();
+    let on = lake.run(&format!("SET behavior.optimize = true;\n{sql}")).await.unwrap();
+    assert!(!on.is_empty() && on == off, "{sql}: {on:.300} against {off:.300}");
+    lake.run(&format!("EXPLAIN {sql}")).await.unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn lake_tables_keep_their_answers() {
+    let lake = Lake::with(&[]);
+    let rows = "SELECT value % 97 AS u, to_timestamp_seconds(value * 77) AS ts, ['view', 'cart', 'buy', NULL][value % 7 % 4 + 1] AS event, \
+                value % 3 AS dt FROM range(2000)";
+    for (format, has_mask) in [("parquet", true), ("csv", false), ("json", false)] {
+        lake.run(&format!("COPY ({rows}) TO '@/{format}/' STORED AS {format} PARTITIONED BY (dt)"))
+            .await
+            .unwrap();
+        let sql = format!(
+            "SELECT u, dt, {FUNNEL}, retention(dt = 1, event = 'buy'), event_path(3, 'all', ts, event) FROM '@/{format}/' \
+             WHERE dt > 0 GROUP BY 1, 2 ORDER BY 1, 2"
+        );
+        let plan = same_on_and_off(&lake, &sql).await;
+        assert!(plan.contains(OPERATOR) && plan.contains("mask(") == has_mask, "{plan}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_file_of_long_values_is_read_in_ranges() {
+    let lake = Lake::with(&[]);
+    lake.run(
+        "COPY (SELECT value % 50 AS u, value AS t, 'e' || (value % 3) AS event, repeat(md5(value || ''), 100) AS page FROM range(3000)) \
+         TO '@/e.parquet' OPTIONS ('format.compression' 'uncompressed', 'format.max_row_group_size' '200')",
+    )
+    .await
+    .unwrap();
+    let sql = "SELECT u, count(*), window_funnel(60, 'default', t, event = 'e0', page < '8'), \
+               md5(array_to_string(event_path(9, 'all', t, page), '')) FROM '@/e.parquet' GROUP BY u ORDER BY u";
+    // DataFusion itself splits only larger files.
+    lake.run("SET datafusion.optimizer.repartition_file_min_size = 1000000000").await.unwrap();
+    let plan = same_on_and_off(&lake, sql).await;
+    assert!(plan.contains(OPERATOR) && plan.contains("e.parquet:0.."), "{plan}");
+    assert!(plan.matches("e.parquet:").count() > 1, "{plan}");
+}
+
+#[tokio::test]
+async fn sorted_input_keeps_its_answers_and_its_order_under_a_limit() {
+    let events = events(&mut StdRng::seed_from_u64(10), 300, 1_000);
+    let engine = Engine::new(&events, SessionConfig::new(), AMPLE, u64::MAX).await;
+    let sql = format!(
+        "SELECT u, {FUNNEL} FROM (SELECT * FROM e ORDER BY u LIMIT 9999) GROUP BY u ORDER BY u"
+    );
+    let (got, plan) = run_plan(&engine.context, &sql).await.unwrap();
+    let (expected, stock_plan) = run_plan(&stock(&events).await.context, &sql).await.unwrap();
+    assert!(shown(&plan).contains(OPERATOR) && shown(&stock_plan).contains("ordering_mode=Sorted"));
+    assert_eq!(got, expected);
 }

@@ -1,13 +1,17 @@
 //! The library as a host program uses it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::registry::MemoryFunctionRegistry;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::prelude::{SessionContext, col, lit};
-use datafusion_behavior::{all_aggregates, all_scalars, all_windows, expr_fn, register_all};
+use datafusion_behavior::{
+    all_aggregates, all_scalars, all_windows, expr_fn, optimizer, register_all,
+};
 
 use crate::support::{cells, query, session};
 
@@ -28,8 +32,9 @@ async fn a_hosts_own_functions_stay() {
             answer,
         ));
     }
-    register_all(&mut context).unwrap();
-    register_all(&mut context).unwrap();
+    for _ in 0..2 {
+        assert_eq!(register_all(&mut context).unwrap(), ["retention", "to_bitmap"]);
+    }
     assert_eq!(query(&context, "SELECT retention(1)").await.unwrap(), [["42"]]);
     // Ours would count the three times; the host's maps them all to one id.
     let sql = format!("SELECT intersect_count(to_bitmap(t), u > 0, true) FROM ({LOG})");
@@ -141,4 +146,44 @@ fn every_function_has_documentation() {
         assert!(documentation.syntax_example.contains(&format!("{name}(")), "{name}");
         assert!(!documentation.description.is_empty(), "{name}");
     }
+}
+
+#[test]
+fn every_function_has_a_builder() {
+    let source = concat!(
+        include_str!("../../src/functions/expr_fn/mod.rs"),
+        include_str!("../../src/functions/expr_fn/bitmaps.rs")
+    );
+    let declared = source
+        .lines()
+        .filter_map(|line| line.strip_prefix("pub fn ").or(line.strip_prefix("    fn ")));
+    let builders = BTreeSet::from_iter(declared.filter_map(|rest| rest.split('(').next()));
+    let (aggregates, scalars, windows) = (all_aggregates(), all_scalars(), all_windows());
+    let names = aggregates.iter().map(|f| f.name()).chain(scalars.iter().map(|f| f.name()));
+    assert_eq!(builders, names.chain(windows.iter().map(|f| f.name())).collect());
+}
+
+#[tokio::test]
+async fn bitmap_builders_work_without_registration() {
+    let log = SessionContext::new().sql(LOG).await.unwrap();
+    let sets = log.aggregate(vec![], vec![expr_fn::bitmap_union(col("t")).alias("times")]).unwrap();
+    let more =
+        expr_fn::bitmap_or(col("times"), [expr_fn::bitmap_empty(), expr_fn::to_bitmap(lit(1))]);
+    let text = expr_fn::bitmap_to_string(expr_fn::sub_bitmap(more, lit(1), lit(2)));
+    assert_eq!(cells(&sets.select([text]).unwrap().collect().await.unwrap()), [["1,5000"]]);
+}
+
+#[test]
+fn the_optimizer_is_installed_once_or_says_why_not() {
+    let mut builder = SessionStateBuilder::new();
+    optimizer::install(&mut builder).unwrap();
+    optimizer::install(&mut builder).unwrap();
+    let state = builder.build();
+    let ours =
+        state.physical_optimizers().iter().filter(|rule| rule.name() == "BehaviorAggregates");
+    assert_eq!(ours.count(), 1);
+
+    let mut bare = SessionStateBuilder::new().with_physical_optimizer_rules(vec![]);
+    let error = optimizer::install(&mut bare).unwrap_err().to_string();
+    assert!(error.contains("EnsureRequirements"), "{error}");
 }

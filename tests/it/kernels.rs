@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use crate::kernel::UserKernel;
+use crate::kernel::bitmap::{IdSet, decode, encode};
+use crate::kernel::calendar::{Clock, Unit};
+use crate::kernel::event::Event;
+use crate::kernel::funnel::{AttemptDepth, Attempts, Depth, Mode};
+use crate::kernel::pattern::Pattern;
 use chrono::{DateTime, Months, TimeDelta};
 use datafusion::arrow::array::timezone::Tz;
-use datafusion_behavior::kernel::bitmap::{IdSet, decode, encode};
-use datafusion_behavior::kernel::calendar::{Clock, Unit};
-use datafusion_behavior::kernel::event::Event;
-use datafusion_behavior::kernel::funnel::{Funnel, Mode};
-use datafusion_behavior::kernel::pattern::Pattern;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -26,7 +27,7 @@ fn funnel_depth_is_the_longest_chain() {
     let mut rng = StdRng::seed_from_u64(1);
     for mode in model::MODES {
         for (steps, window) in [(1, 0), (2, 1), (3, 0), (4, 2), (4, 10), (6, 3)] {
-            let mut funnel = Funnel::new(window, Mode::parse(mode).unwrap(), steps);
+            let mut funnel = Depth::new(window, Mode::parse(mode).unwrap(), steps);
             for _ in 0..1_000 {
                 let rows = model::random_rows(&mut rng, steps, 9);
                 let expected = model::window_funnel(window as i64, mode, &rows);
@@ -38,9 +39,13 @@ fn funnel_depth_is_the_longest_chain() {
 
 #[test]
 fn sixty_four_tied_steps_need_sixty_four_rows() {
-    let mut funnel = Funnel::new(0, Mode::default(), 64);
-    for rows in [1, 63, 64, 5_000] {
-        assert_eq!(funnel.depth(&vec![Event { time: 0, mask: u64::MAX }; rows]), rows.min(64));
+    let mut funnel = Depth::new(0, Mode::default(), 64);
+    let mut any_order =
+        AttemptDepth(Attempts::new(0, Mode::parse("any_order").unwrap(), 64).into());
+    for rows in [1, 63, 64, 200] {
+        let events = vec![Event { time: 0, mask: u64::MAX }; rows];
+        assert_eq!(funnel.depth(&events), rows.min(64));
+        assert_eq!(any_order.answer(&events), rows.min(64));
     }
 }
 
@@ -70,7 +75,13 @@ fn any_text_is_a_pattern_or_an_error() {
         let text: String =
             (0..rng.random_range(0..8)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
         if let Ok(mut pattern) = Pattern::parse(&text, 1, 1_000_000_000) {
-            assert!(pattern.count(&extremes) <= 2);
+            // Both events meet every element. Only a gate could keep them apart: they are 2^64 - 1
+            // ticks from each other, which is more than 1 second and less than 2^64 - 1 seconds.
+            let bare = text.replace(' ', "");
+            let elements =
+                bare.matches("(?1)").count() + bare.replace(".*", "").matches('.').count();
+            let expected = if bare.contains("(?t<=1)") { 0 } else { 2 / elements };
+            assert_eq!(pattern.count(&extremes), expected, "{text}");
             accepted += 1;
         }
     }

@@ -32,10 +32,9 @@ fn limited() -> BehaviorSession {
     BehaviorSession::new(builder, Dialect::DataFusion).unwrap()
 }
 
-/// Checks each query's single value, or some words of its error, and its peak.
-///
 /// The allocator counts for the whole process, so the calling test runs again in one of its own.
-fn measure(cases: &[(String, Result<&str, &str>)]) {
+/// True in that process. In the first, false once the other has passed.
+fn is_alone() -> bool {
     const ALONE: &str = "BEHAVIOR_TEST_RUNS_ALONE";
     if std::env::var_os(ALONE).is_none() {
         let mut test = Command::new(std::env::current_exe().unwrap());
@@ -43,7 +42,36 @@ fn measure(cases: &[(String, Result<&str, &str>)]) {
         let output = test.env(ALONE, "1").output().unwrap();
         let printed = String::from_utf8_lossy(&output.stdout);
         println!("{printed}{}", String::from_utf8_lossy(&output.stderr));
-        return assert!(printed.contains("ok. 1 passed"));
+        assert!(printed.contains("ok. 1 passed"));
+        return false;
+    }
+    true
+}
+
+#[tokio::test]
+async fn states_report_what_the_allocator_gave_them() {
+    if !is_alone() {
+        return;
+    }
+    for call in [
+        "window_funnel(9, 'default', t, t >= 0)",
+        "event_sequence(false, 1000, t)",
+        "event_path(9, 'all', t, 'label ' || t)",
+        "retention(t > 5)",
+        "bitmap_union(t * 4294967296)",
+    ] {
+        let accumulator = crate::state::filled(call, 8_000).await;
+        let (reported, before) = (accumulator.size(), ALLOCATOR.current_usage());
+        drop(accumulator);
+        let freed = before - ALLOCATOR.current_usage();
+        assert!(reported.abs_diff(freed) < freed / 10, "{call}: reported {reported} of {freed}");
+    }
+}
+
+/// Checks each query's single value, or some words of its error, and its peak.
+fn measure(cases: &[(String, Result<&str, &str>)]) {
+    if !is_alone() {
+        return;
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
     let mut failures = Vec::new();

@@ -120,10 +120,10 @@ async fn funnel_in_every_mode_with_every_option() {
         "first_entry",
         "latest_entry",
         "increase, first_entry",
-        "latest_entry, increase",
+        "latest_entry, strict_increase",
         "any_order",
         "any_order, first_entry",
-        "any_order, latest_entry",
+        "any_order, latest_entry, strict_once",
     ];
     for (seed, mode) in (0..).zip(modes) {
         let mut log = Log::new(seed);
@@ -164,6 +164,25 @@ async fn funnel_is_as_deep_as_window_funnel() {
             "SELECT bool_and(same) FROM (SELECT sum(s.hit) = depth AS same FROM (SELECT u / 9 AS k, {calls} FROM e GROUP BY 1) GROUP BY k, depth)"
         );
         assert_eq!(query(log.engine(), &sql).await.unwrap(), [["true"]]);
+    }
+}
+
+#[tokio::test]
+async fn window_funnel_takes_the_modes_of_funnel() {
+    let mut log = Log::new(16);
+    for mode in [
+        "first_entry",
+        "first_entry, strict_increase",
+        "latest_entry",
+        "any_order",
+        "any_order, first_entry",
+    ] {
+        for window in [0, 3] {
+            log.check(&format!("window_funnel({window}, '{mode}', t, a, b, c)"), |events| {
+                brute::funnel(window, mode, &[], events).matches("reached: 1").count().to_string()
+            })
+            .await;
+        }
     }
 }
 

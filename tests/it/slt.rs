@@ -1,14 +1,16 @@
-//! Runs `tests/slt/*.slt` in a stock session, and `tests/slt/dialect/*.slt` in the Doris dialect.
+//! Runs `tests/slt/*.slt` on the stock plan and on ours, and `tests/slt/dialect/*.slt` in the Doris dialect.
 
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::error::DataFusionError;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
-use datafusion_behavior::BehaviorSession;
-use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
+use datafusion_behavior::{BehaviorSession, optimizer};
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner, strict_column_validator};
 
-use crate::support::{ROOT, ask, doris, query, session};
+use crate::support::{ROOT, cells, doris, session};
 
 enum Database {
-    Stock(SessionContext),
+    Plain(SessionContext),
     Doris(BehaviorSession),
 }
 
@@ -18,10 +20,12 @@ impl AsyncDB for Database {
     type ColumnType = DefaultColumnType;
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, DataFusionError> {
-        let mut rows = match self {
-            Self::Stock(context) => query(context, sql).await?,
-            Self::Doris(session) => ask(session, sql).await?,
+        let frame = match self {
+            Self::Plain(context) => context.sql(sql).await?,
+            Self::Doris(session) => session.sql(sql).await?,
         };
+        let types = Vec::from_iter(frame.schema().fields().iter().map(column_type));
+        let mut rows = cells(&frame.collect().await?);
         rows.iter_mut()
             .flatten()
             .filter(|cell| cell.is_empty())
@@ -30,15 +34,35 @@ impl AsyncDB for Database {
         let lines =
             |row: &Vec<String>| Vec::from_iter(row.join(" ").lines().map(|line| vec![line.into()]));
         let rows = rows.iter().flat_map(lines).collect();
-        Ok(DBOutput::Rows { types: Vec::new(), rows })
+        Ok(DBOutput::Rows { types, rows })
     }
 
     async fn shutdown(&mut self) {}
 }
 
+/// `I` for an integer, `R` for another number, `T` for text and `?` for the rest.
+fn column_type(field: &FieldRef) -> DefaultColumnType {
+    match field.data_type() {
+        integer if integer.is_integer() => DefaultColumnType::Integer,
+        number if number.is_numeric() => DefaultColumnType::FloatingPoint,
+        text if text.is_string() => DefaultColumnType::Text,
+        _ => DefaultColumnType::Any,
+    }
+}
+
 #[tokio::test]
-async fn functions() {
-    run_folder("tests/slt", || Database::Stock(session())).await;
+async fn functions_on_the_stock_plan() {
+    run_folder("tests/slt", || Database::Plain(session())).await;
+}
+
+#[tokio::test]
+async fn functions_on_our_plan() {
+    run_folder("tests/slt", || {
+        let mut builder = SessionStateBuilder::from(session().state());
+        optimizer::install(&mut builder).unwrap();
+        Database::Plain(SessionContext::new_with_state(builder.build()))
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -54,6 +78,9 @@ async fn run_folder(folder: &str, connect: fn() -> Database) {
     let mut failures = Vec::new();
     for file in files {
         let mut runner = Runner::new(|| async { Ok(connect()) });
+        if matches!(connect(), Database::Plain(_)) {
+            runner.with_column_validator(strict_column_validator);
+        }
         if let Err(error) = runner.run_file_async(file).await {
             failures.push(error.to_string());
         }

@@ -12,7 +12,7 @@ use crate::support::session;
 const ROWS: usize = 200_000;
 
 /// The accumulator of `call`, fed [`ROWS`] rows of `t` in `groups` groups.
-async fn filled(call: &str, groups: usize) -> Box<dyn GroupsAccumulator> {
+pub async fn filled(call: &str, groups: usize) -> Box<dyn GroupsAccumulator> {
     let context = session();
     context.sql("SET datafusion.execution.target_partitions = 1").await.unwrap();
     let sql = format!("SELECT t % 2, {call} FROM range({ROWS}) AS r(t) GROUP BY 1");
@@ -40,6 +40,8 @@ async fn size_follows_the_contents_and_collapses_on_emit() {
     let bytes_for_each_row = [
         ("window_funnel(9, 'default', t, t >= 0)", 13),
         ("sequence_count('(?1)', t, t % 4 = 0)", 3),
+        ("event_path(9, 'all', t, t)", 49),
+        ("attribution(9, 'last', t, nullif(t % 2, 0), NULL)", 26),
         ("event_sequence(false, 1000, t)", 12),
         ("intersect_count(t * 4294967296, t >= 0, true)", 8),
     ];
