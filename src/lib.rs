@@ -29,6 +29,7 @@
 mod builder;
 #[cfg(feature = "lake")]
 mod calendar;
+mod call;
 #[cfg(feature = "ballista")]
 pub mod cluster;
 #[cfg(feature = "collector")]
@@ -39,13 +40,20 @@ mod exec;
 #[cfg(feature = "lake")]
 pub mod frontend;
 mod functions;
-#[doc(hidden)]
-pub mod kernel;
+mod kernel;
 #[cfg(feature = "lake")]
 mod lake;
 #[cfg(feature = "lake")]
 mod session;
 mod state;
+
+/// The optimizer's rules, operator and settings, for a host that arranges its own plans.
+pub mod optimizer {
+    #[cfg(feature = "proto")]
+    pub use crate::exec::BehaviorCodec;
+    pub use crate::exec::{BehaviorAggregates, BehaviorSettings, BucketedAggregateExec};
+    pub use crate::functions::RowFilter;
+}
 
 #[cfg(feature = "lake")]
 pub use builder::register_lake;

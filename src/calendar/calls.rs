@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Cast, Expr, WindowFunctionDefinition, cast, lit};
 use super::convert::convert_time;
 use super::walk::type_of;
 use super::{is_utc, series};
-use crate::functions::aggregate::Aggregate;
+use crate::functions::aggregate::AggregateSpec;
 use crate::kernel::calendar::has_offset;
 
 pub fn rewrite_call(
@@ -190,9 +190,9 @@ fn zone_text_time(mut expr: Expr, schema: &DFSchema, zone: &str) -> Transformed<
         },
         _ => return Transformed::no(expr),
     };
-    let Some(aggregate) = Aggregate::of(function) else { return Transformed::no(expr) };
+    let Some(aggregate) = AggregateSpec::of(function) else { return Transformed::no(expr) };
     let types: Vec<_> = args.iter().map(|arg| type_of(arg, schema)).collect();
-    let Ok((parameters, _)) = aggregate.signature.resolve(&types) else {
+    let Ok((parameters, _)) = aggregate.syntax.resolve(&types) else {
         return Transformed::no(expr);
     };
     let position = |name| parameters.iter().position(|parameter| parameter.name == name);
@@ -201,7 +201,7 @@ fn zone_text_time(mut expr: Expr, schema: &DFSchema, zone: &str) -> Transformed<
     };
     // A `zone` argument takes a wall clock for UTC.
     let has_zone_option =
-        |options: usize| crate::state::option_type(&types[options], "zone").is_some();
+        |options: usize| crate::call::option_type(&types[options], "zone").is_some();
     let names_zone = position("zone").is_some() || position("options").is_some_and(has_zone_option);
     let zone = if names_zone { "UTC" } else { zone };
     let instants = DataType::Timestamp(TimeUnit::Nanosecond, Some(zone.into()));

@@ -16,9 +16,9 @@ use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::functions::datetime;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, lit};
 
-use crate::functions::scalar::{Call, Scalar};
+use crate::call::{Parameter, Syntax, TimeScale, to_ticks};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 use crate::kernel::calendar::{Clock, Days, has_offset};
-use crate::state::{Parameter, Signature, TimeScale, to_ticks};
 
 const VALUE: Parameter = Parameter::constant("value");
 /// A NULL of the wanted type.
@@ -31,8 +31,8 @@ const ZONED: Parameter = Parameter::constant("zoned");
 const FORMATS: Parameter = Parameter::constant("format").repeated(usize::MAX);
 const FIRST_FORMAT: usize = 5;
 
-pub static CONVERT_TIME: Scalar = Scalar {
-    signature: Signature {
+pub static CONVERT_TIME: ScalarSpec = ScalarSpec {
+    syntax: Syntax {
         name: "convert_time",
         forms: &[
             &[VALUE, LIKE, ZONE, LENIENT, ZONED],
@@ -43,8 +43,8 @@ pub static CONVERT_TIME: Scalar = Scalar {
     invoke: convert,
 };
 
-pub static ADD_INTERVAL: Scalar = Scalar {
-    signature: Signature {
+pub static ADD_INTERVAL: ScalarSpec = ScalarSpec {
+    syntax: Syntax {
         name: "add_interval",
         forms: &[&[Parameter::TIME, Parameter::constant("interval")]],
     },
@@ -67,7 +67,7 @@ pub fn convert_time(
     CONVERT_TIME.udf().call(arguments.collect())
 }
 
-fn convert(call: &Call) -> Result<ArrayRef> {
+fn convert(call: &ScalarCall) -> Result<ArrayRef> {
     let (ColumnarValue::Scalar(zone), ColumnarValue::Scalar(ScalarValue::Boolean(Some(safe)))) =
         (call.argument(2), call.argument(3))
     else {
@@ -78,7 +78,7 @@ fn convert(call: &Call) -> Result<ArrayRef> {
 }
 
 fn convert_values(
-    call: &Call,
+    call: &ScalarCall,
     values: ArrayRef,
     to: DataType,
     zone: &str,
@@ -124,7 +124,7 @@ fn convert_values(
 }
 
 /// The times as if in UTC, and which of them are instants: those that read the same in any zone.
-fn parse_with_formats(call: &Call, unit: TimeUnit) -> Result<(ArrayRef, BooleanArray)> {
+fn parse_with_formats(call: &ScalarCall, unit: TimeUnit) -> Result<(ArrayRef, BooleanArray)> {
     let in_utc = DataType::Timestamp(unit, None);
     let parse = |zone: &str| {
         let mut config = ConfigOptions::default();

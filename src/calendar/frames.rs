@@ -12,13 +12,13 @@ use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::{Expr, LogicalPlan, Window, WindowFrameBound};
 
 use super::walk::zone_with_dst;
-use crate::functions::scalar::{Call, Scalar};
+use crate::call::{Parameter, Syntax, TimeScale, to_ticks};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 use crate::kernel::calendar::{Clock, Days};
-use crate::state::{Parameter, Signature, TimeScale, to_ticks};
 
 /// An instant's wall clock, except that it never runs back: see [`Days::steady_clock`].
-pub static STEADY_CLOCK: Scalar = Scalar {
-    signature: Signature { name: "steady_clock", forms: &[&[Parameter::TIME]] },
+pub static STEADY_CLOCK: ScalarSpec = ScalarSpec {
+    syntax: Syntax { name: "steady_clock", forms: &[&[Parameter::TIME]] },
     returns: |types| steady_type(&types[0]),
     invoke: steady_clock,
 };
@@ -29,7 +29,7 @@ fn steady_type(time: &DataType) -> DataType {
     DataType::Timestamp(if is_nanos { TimeUnit::Nanosecond } else { TimeUnit::Microsecond }, None)
 }
 
-fn steady_clock(call: &Call) -> Result<ArrayRef> {
+fn steady_clock(call: &ScalarCall) -> Result<ArrayRef> {
     let times = call.column(0)?;
     let DataType::Timestamp(_, Some(zone)) = times.data_type() else {
         return Err(call.fail("time needs a zone"));

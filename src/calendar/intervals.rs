@@ -16,8 +16,8 @@ use datafusion::logical_expr::{
 };
 
 use super::walk::type_of;
-use crate::functions::scalar::{Call, Scalar};
-use crate::state::{Parameter, Signature, TimeScale};
+use crate::call::{Parameter, Syntax, TimeScale};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
@@ -29,8 +29,8 @@ const ANYTHING: &str = "anything";
 const ONLY_MONTHS: &str = "only months";
 const NO_MONTHS: &str = "no months";
 
-pub static JUSTIFY_INTERVAL: Scalar = Scalar {
-    signature: Signature {
+pub static JUSTIFY_INTERVAL: ScalarSpec = ScalarSpec {
+    syntax: Syntax {
         name: "justify_interval",
         forms: &[&[Parameter::constant("interval"), Parameter::constant("parts")]],
     },
@@ -160,7 +160,7 @@ fn justified(interval: Expr, parts: &str) -> Expr {
     JUSTIFY_INTERVAL.udf().call(vec![interval, lit(parts)])
 }
 
-fn justify(call: &Call) -> Result<ArrayRef> {
+fn justify(call: &ScalarCall) -> Result<ArrayRef> {
     let parts = match call.argument(1) {
         ColumnarValue::Scalar(parts) => parts.try_as_str().flatten(),
         ColumnarValue::Array(_) => None,

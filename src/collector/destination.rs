@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 
 use super::DestinationOptions;
 use super::elasticsearch::Index;
-use super::entry::{Entry, Event, Reject};
+use super::entry::{Entry, Reject, TrackedEvent};
 use super::folder::Folder;
 use crate::lake::span::FlushSpan;
 
@@ -20,7 +20,7 @@ pub struct Flush {
     span: FlushSpan,
     /// It was found in the spool at the start.
     pub is_recovered: bool,
-    pub events: Vec<Event>,
+    pub events: Vec<TrackedEvent>,
     rejects: Vec<Reject>,
 }
 
@@ -73,7 +73,7 @@ impl Destination {
 
     async fn prepare(&self) -> Result<()> {
         let declare = || async {
-            self.table.declare::<Event>().await?;
+            self.table.declare::<TrackedEvent>().await?;
             self.rejects.declare::<Reject>().await
         };
         self.prepared.get_or_try_init(declare).await.copied()

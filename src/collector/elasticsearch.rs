@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::IndexOptions;
-use super::entry::{Event, Reject};
+use super::entry::{Reject, TrackedEvent};
 use crate::lake::span::FlushSpan;
 
 /// The most events in one request.
@@ -121,7 +121,7 @@ impl Index {
 
     /// Returns the events that the server will never take, such as one whose attribute is an object
     /// where others had text.
-    pub async fn write(&self, span: FlushSpan, events: &[Event]) -> Result<Vec<Reject>> {
+    pub async fn write(&self, span: FlushSpan, events: &[TrackedEvent]) -> Result<Vec<Reject>> {
         if events.is_empty() {
             return Ok(Vec::new());
         }
@@ -228,7 +228,7 @@ impl Index {
 }
 
 /// The index stores `extra`, but makes no fields of it.
-fn with_unindexed_attrs(event: &Event) -> Value {
+fn with_unindexed_attrs(event: &TrackedEvent) -> Value {
     let mut document = document(event);
     if document["extra"].is_null() || document["extra"].is_object() {
         document["extra"]["attrs"] = document["attrs"].take();
@@ -237,7 +237,7 @@ fn with_unindexed_attrs(event: &Event) -> Value {
 }
 
 /// The table's columns, side by side.
-fn document(event: &Event) -> Value {
+fn document(event: &TrackedEvent) -> Value {
     let mut document = serde_json::to_value(event).unwrap_or_default();
     if let Some(fields) = document.as_object_mut()
         && let Some(Value::Object(receipt)) = fields.remove("receipt")

@@ -16,13 +16,13 @@ pub const DAY: i64 = 86_400_000;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    Event(Event),
+    Event(TrackedEvent),
     Reject(Reject),
 }
 
 /// Times are milliseconds since the epoch.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Event {
+pub struct TrackedEvent {
     pub id: Option<String>,
     pub uuid: String,
     pub event_time: i64,
@@ -90,7 +90,7 @@ impl Entry {
     }
 }
 
-impl Event {
+impl TrackedEvent {
     /// Equal for an event and its retries. Clients may count from one, so it includes the visitor.
     pub fn key(&self) -> Option<u128> {
         let both = format!("{}:{}{}", self.uuid.len(), self.uuid, self.id.as_ref()?);
@@ -105,7 +105,7 @@ pub trait TableRow: Sized {
     fn batch(rows: &[&Self]) -> Result<RecordBatch>;
 }
 
-impl TableRow for Event {
+impl TableRow for TrackedEvent {
     fn day(&self) -> i64 {
         self.event_time.div_euclid(DAY)
     }

@@ -11,7 +11,7 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::prelude::SessionContext;
 use tokio::sync::watch;
 
-use super::entry::Event;
+use super::entry::TrackedEvent;
 use crate::lake::{open_path, open_with_columns};
 
 const COLUMNS: [&str; 4] = ["page", "element", "event_id", "event_name"];
@@ -37,7 +37,7 @@ impl Names {
     }
 
     /// A name that the client gave stands.
-    pub fn apply(&self, event: &mut Event) {
+    pub fn apply(&self, event: &mut TrackedEvent) {
         let (map, element) = (self.map.borrow(), event.element.as_deref().unwrap_or_default());
         if let Some([id, name]) = map.get(&event.page).and_then(|page| page.get(element)) {
             event.event_id.clone_from(id);

@@ -19,12 +19,12 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::ident;
 
 use crate::calendar::type_of;
-use crate::functions::scalar::Scalar;
+use crate::call::{Parameter, Role, Syntax};
+use crate::functions::scalar::ScalarSpec;
 use crate::kernel::bitmap::decode;
-use crate::state::{Kind, Parameter, Signature};
 
-pub static IS_BITMAP: Scalar = Scalar {
-    signature: Signature { name: "is_bitmap", forms: &[&[Parameter::new("bytes", Kind::Bitmap)]] },
+pub static IS_BITMAP: ScalarSpec = ScalarSpec {
+    syntax: Syntax { name: "is_bitmap", forms: &[&[Parameter::new("bytes", Role::Bitmap)]] },
     returns: |_| DataType::Boolean,
     invoke: |call| {
         let values = call.column(0)?;

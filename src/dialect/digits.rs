@@ -13,13 +13,13 @@ use datafusion::logical_expr::{Cast, ColumnarValue, Expr, LogicalPlan, TryCast, 
 use datafusion::optimizer::AnalyzerRule;
 
 use crate::calendar::{Rewrite, type_of};
-use crate::functions::scalar::{Call, Scalar};
-use crate::state::{Parameter, Signature};
+use crate::call::{Parameter, Syntax};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 
 const DATETIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
-pub static DIGITS_TO_TIME: Scalar = Scalar {
-    signature: Signature {
+pub static DIGITS_TO_TIME: ScalarSpec = ScalarSpec {
+    syntax: Syntax {
         name: "digits_to_time",
         forms: &[&[
             Parameter::constant("number"),
@@ -67,7 +67,7 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     ])))
 }
 
-fn digits_to_time(call: &Call) -> Result<ArrayRef> {
+fn digits_to_time(call: &ScalarCall) -> Result<ArrayRef> {
     let to = call.argument(1).data_type();
     let is_lenient =
         matches!(call.argument(2), ColumnarValue::Scalar(ScalarValue::Boolean(Some(true))));

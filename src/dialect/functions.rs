@@ -19,39 +19,39 @@ use super::bitmap_counts::IS_BITMAP;
 use super::digits::DIGITS_TO_TIME;
 use super::tree::{Flow, walk};
 use crate::calendar::add_interval;
-use crate::functions::scalar::{Call, Scalar};
+use crate::call::{Parameter, Role, Syntax};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 use crate::functions::{list, list_type};
-use crate::state::{Kind, Parameter, Signature};
 
-const ARRAY: Parameter = Parameter::new("array", Kind::List);
-const OFFSET: Parameter = Parameter::new("offset", Kind::Integer);
+const ARRAY: Parameter = Parameter::new("array", Role::List);
+const OFFSET: Parameter = Parameter::new("offset", Role::Integer);
 
-static ALL: [Scalar; 5] = [
+static ALL: [ScalarSpec; 5] = [
     size("size"),
     size("array_size"),
-    Scalar {
-        signature: Signature {
+    ScalarSpec {
+        syntax: Syntax {
             name: "split_by_string",
             forms: &[&[
-                Parameter::new("text", Kind::Text),
-                Parameter::new("delimiter", Kind::Text),
+                Parameter::new("text", Role::Text),
+                Parameter::new("delimiter", Role::Text),
             ]],
         },
         returns: |_| list_type(DataType::Utf8View),
         invoke: split,
     },
-    Scalar {
-        signature: Signature {
+    ScalarSpec {
+        syntax: Syntax {
             name: "days_add",
-            forms: &[&[Parameter::TIME, Parameter::new("days", Kind::Integer)]],
+            forms: &[&[Parameter::TIME, Parameter::new("days", Role::Integer)]],
         },
         returns: |types| types[0].clone(),
         invoke: days_add,
     },
-    Scalar {
-        signature: Signature {
+    ScalarSpec {
+        syntax: Syntax {
             name: "doris_array_slice",
-            forms: &[&[ARRAY, OFFSET], &[ARRAY, OFFSET, Parameter::new("length", Kind::Integer)]],
+            forms: &[&[ARRAY, OFFSET], &[ARRAY, OFFSET, Parameter::new("length", Role::Integer)]],
         },
         returns: |types| match &types[0] {
             DataType::List(element) => list_type(element.data_type().clone()),
@@ -65,7 +65,7 @@ const RENAMED: [(&str, &str); 2] =
     [("array_slice", "doris_array_slice"), ("array_remove", "array_remove_all")];
 
 pub fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    ALL.iter().chain([&DIGITS_TO_TIME, &IS_BITMAP]).map(Scalar::udf)
+    ALL.iter().chain([&DIGITS_TO_TIME, &IS_BITMAP]).map(ScalarSpec::udf)
 }
 
 pub fn rename(statement: &mut Statement) -> Result<()> {
@@ -89,15 +89,15 @@ impl VisitorMut for Renamer {
     }
 }
 
-const fn size(name: &'static str) -> Scalar {
-    Scalar {
-        signature: Signature { name, forms: &[&[ARRAY]] },
+const fn size(name: &'static str) -> ScalarSpec {
+    ScalarSpec {
+        syntax: Syntax { name, forms: &[&[ARRAY]] },
         returns: |_| DataType::Int64,
         invoke: |call| Ok(cast(&length(&call.column(0)?)?, &DataType::Int64)?),
     }
 }
 
-fn split(call: &Call) -> Result<ArrayRef> {
+fn split(call: &ScalarCall) -> Result<ArrayRef> {
     let mut lists = ListBuilder::new(StringViewBuilder::new());
     for (text, delimiter) in call.texts(0)?.iter().zip(&call.texts(1)?) {
         let pieces = text.zip(delimiter).map(|(text, delimiter)| {
@@ -111,7 +111,7 @@ fn split(call: &Call) -> Result<ArrayRef> {
     Ok(Arc::new(lists.finish()))
 }
 
-fn days_add(call: &Call) -> Result<ArrayRef> {
+fn days_add(call: &ScalarCall) -> Result<ArrayRef> {
     let times = call.column(0)?;
     if times.data_type().is_integer() {
         return Err(call.fail("time must be a date or a timestamp, not an integer"));
@@ -127,7 +127,7 @@ fn days_add(call: &Call) -> Result<ArrayRef> {
         .map_err(|error| call.fail(error.message()))
 }
 
-fn slice(call: &Call) -> Result<ArrayRef> {
+fn slice(call: &ScalarCall) -> Result<ArrayRef> {
     let (lists, offsets) = (call.column(0)?, call.integers(1)?);
     let (lists, lengths) =
         (lists.as_list::<i32>(), (call.arity() > 2).then(|| call.integers(2)).transpose()?);

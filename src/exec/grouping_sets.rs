@@ -10,13 +10,13 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_plan::aggregates::{AggregateExec, PhysicalGroupBy, evaluate_group_by};
 
 #[derive(Debug)]
-pub struct GroupingSet {
+pub struct KeySubset {
     /// For each key, whether it is left out.
     omits: Vec<bool>,
     id: ScalarValue,
 }
 
-impl GroupingSet {
+impl KeySubset {
     /// None for a plain GROUP BY.
     pub fn all(keys: &PhysicalGroupBy) -> Result<Vec<Self>> {
         if !keys.has_grouping_set() {
@@ -51,7 +51,7 @@ impl GroupingSet {
 
 /// A set without keys has a result even if there is no row.
 pub fn results_without_rows(
-    sets: &[GroupingSet],
+    sets: &[KeySubset],
     aggregation: &AggregateExec,
     results: &SchemaRef,
 ) -> Result<Option<RecordBatch>> {

@@ -25,7 +25,7 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
-use super::grouping_sets::{GroupingSet, results_without_rows};
+use super::grouping_sets::{KeySubset, results_without_rows};
 use super::util::{conform, intern};
 use crate::functions::aggregate::AggregateSpec;
 use crate::kernel::event::MAX_CONDITIONS;
@@ -38,7 +38,7 @@ pub struct PreparedAggregation {
     pub source: AggregateExec,
     /// The number of key columns. With grouping sets, the set's id is the last key.
     pub keys: usize,
-    sets: Vec<GroupingSet>,
+    sets: Vec<KeySubset>,
     columns: Vec<ColumnSource>,
     pub calls: Vec<PreparedCall>,
     pub rows: SchemaRef,
@@ -160,7 +160,7 @@ impl PreparedAggregation {
         for (key, _) in first.group_expr().expr() {
             builder.columns.push(ColumnSource::Value(intern(&mut builder.exprs, key.clone())));
         }
-        let sets = GroupingSet::all(first.group_expr())?;
+        let sets = KeySubset::all(first.group_expr())?;
         builder.columns.extend(sets.first().map(|set| ColumnSource::SetId(set.id_type())));
         let keys = builder.columns.len();
         builder.hidden = if sets.is_empty() { 0 } else { keys };

@@ -10,7 +10,7 @@ use super::aggregate::AggregateSpec;
 use super::report::{Lists, report, report_type};
 use crate::call::{Arguments, Parameter, Role, Syntax, TimeScale, from_ticks};
 use crate::kernel::attribution::{Attribution, Model, TouchOrGoal};
-use crate::kernel::event::Label;
+use crate::kernel::event::LabelBytes;
 use crate::state::{
     BoundCall, Budget, InputRows, Labeled, LabeledEvents, LabeledGroups, NeededRows, Payload,
 };
@@ -24,7 +24,7 @@ const FORM: &[Parameter] = &[
 ];
 
 /// Two times, a label and a credit.
-const ELEMENT_BYTES: usize = size_of::<(i64, i64, Label, f64)>();
+const ELEMENT_BYTES: usize = size_of::<(i64, i64, LabelBytes, f64)>();
 
 pub static ATTRIBUTION: AggregateSpec = report(
     Syntax { name: "attribution", forms: &[FORM] },

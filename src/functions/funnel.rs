@@ -12,7 +12,7 @@ use datafusion::common::{Result, exec_err};
 use super::aggregate::AggregateSpec;
 use super::report::{Lists, report, report_type};
 use crate::call::{Arguments, Parameter, Role, Syntax, from_ticks, option_type};
-use crate::kernel::event::{Label, MAX_CONDITIONS};
+use crate::kernel::event::{LabelBytes, MAX_CONDITIONS};
 use crate::kernel::funnel::{Attempts, FunnelRow, Mode, PlainAttempts, Winners};
 use crate::state::{
     BoundCall, Budget, InputRows, Labeled, LabeledEvents, LabeledGroups, NeededRows, Payload,
@@ -179,16 +179,16 @@ struct FunnelColumns<'a> {
     ts: Int64Builder,
     since_prev: Float64Builder,
     since_start: Float64Builder,
-    per: Vec<Label<'a>>,
-    entry: Vec<Label<'a>>,
-    value: Vec<Label<'a>>,
+    per: Vec<LabelBytes<'a>>,
+    entry: Vec<LabelBytes<'a>>,
+    value: Vec<LabelBytes<'a>>,
 }
 
 impl FunnelReport {
     fn output<'a>(&self) -> FunnelColumns<'a> {
         let labels = usize::from(self.has_per) + 2 * usize::from(self.has_carry);
         // Four numbers in growing vectors, and the step.
-        let element_bytes = 5 * size_of::<i64>() + labels * size_of::<Label>();
+        let element_bytes = 5 * size_of::<i64>() + labels * size_of::<LabelBytes>();
         FunnelColumns {
             lists: Lists::new("funnel", element_bytes),
             hit: Int64Builder::with_capacity(0),
@@ -221,7 +221,9 @@ impl FunnelReport {
                 output.per.extend(self.has_per.then_some(per));
                 if self.has_carry {
                     output.entry.push(reached[0].1);
-                    output.value.push(reached.get(step).map_or(Label::NULL, |&(_, carry)| carry));
+                    output
+                        .value
+                        .push(reached.get(step).map_or(LabelBytes::NULL, |&(_, carry)| carry));
                 }
             }
         }

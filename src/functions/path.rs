@@ -7,7 +7,7 @@ use super::list::list_type;
 use super::report::{Lists, MOST_ELEMENTS, report};
 use crate::call::{Arguments, Parameter, Role, Syntax};
 use crate::kernel::choose;
-use crate::kernel::event::{Label, MAX_CONDITIONS};
+use crate::kernel::event::{LabelBytes, MAX_CONDITIONS};
 use crate::kernel::path::{Base, EventPath, NextNode, PathMode, PathNode};
 use crate::state::{BoundCall, InputRows, Labeled, LabeledEvents, NeededRows, Payload};
 
@@ -62,7 +62,7 @@ fn bind_path(arguments: &Arguments) -> Result<BoundCall> {
         payload,
         move |users, budget| {
             let (mut lists, mut labels) =
-                (Lists::new("event_path", size_of::<Label>()), Vec::new());
+                (Lists::new("event_path", size_of::<LabelBytes>()), Vec::new());
             users.run(node, &mut paths, budget, |path, budget| {
                 lists.begin(path.len() as u64, budget)?;
                 labels.extend(path);
@@ -107,7 +107,7 @@ fn bind_next_node(arguments: &Arguments) -> Result<BoundCall> {
         move |users, budget| {
             let mut labels = Vec::new();
             users.run(node, &mut walk, budget, |next, _| {
-                labels.push(next.unwrap_or(Label::NULL));
+                labels.push(next.unwrap_or(LabelBytes::NULL));
                 Ok(())
             })?;
             users.values(0, &labels, budget)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::event::Label;
+use super::event::LabelBytes;
 use super::names::choose;
 use super::user::UserKernel;
 
@@ -95,9 +95,9 @@ pub struct TouchOrGoal<'a> {
     /// When it happened.
     pub time: i64,
     /// NULL if it is no touch.
-    pub touch: Label<'a>,
+    pub touch: LabelBytes<'a>,
     /// NULL if it is no goal. It orders tied goals.
-    pub goal: Label<'a>,
+    pub goal: LabelBytes<'a>,
     /// The goal's value.
     pub value: f64,
 }
@@ -120,13 +120,13 @@ impl<'a> UserKernel<TouchOrGoal<'a>> for Attribution {
 
     /// Each row as a touch and as a goal, in vectors that double.
     fn scratch_bytes(&self, rows: &[TouchOrGoal<'a>]) -> usize {
-        rows.len() * 2 * size_of::<(i64, Label, i64, Label, f64)>()
+        rows.len() * 2 * size_of::<(i64, LabelBytes, i64, LabelBytes, f64)>()
     }
 
     fn answer(&mut self, rows: &[TouchOrGoal<'a>]) -> Credits<'a> {
-        let touches = rows.iter().filter(|row| row.touch != Label::NULL);
+        let touches = rows.iter().filter(|row| row.touch != LabelBytes::NULL);
         let (times, touches) = touches.map(|row| (row.time, row.touch)).unzip();
-        let goals = rows.iter().filter(|row| row.goal != Label::NULL);
+        let goals = rows.iter().filter(|row| row.goal != LabelBytes::NULL);
         let mut goals = Vec::from_iter(goals.map(|row| (row.time, row.goal, row.value)));
         goals.sort_unstable_by_key(|&(time, goal, _)| (time, goal));
         Credits { rule: *self, times, touches, goals }
@@ -137,8 +137,8 @@ impl<'a> UserKernel<TouchOrGoal<'a>> for Attribution {
 pub struct Credits<'a> {
     rule: Attribution,
     times: Vec<i64>,
-    touches: Vec<Label<'a>>,
-    goals: Vec<(i64, Label<'a>, f64)>,
+    touches: Vec<LabelBytes<'a>>,
+    goals: Vec<(i64, LabelBytes<'a>, f64)>,
 }
 
 impl<'a> Credits<'a> {
@@ -152,11 +152,11 @@ impl<'a> Credits<'a> {
     }
 
     /// Gives the goal's time, the touch's time and label, and the credit. A goal without a touch comes once.
-    pub fn for_each(&self, mut give: impl FnMut(i64, Option<i64>, Label<'a>, f64)) {
+    pub fn for_each(&self, mut give: impl FnMut(i64, Option<i64>, LabelBytes<'a>, f64)) {
         for &(goal, _, value) in &self.goals {
             let credited = self.credited(goal);
             if credited.is_empty() {
-                give(goal, None, Label::NULL, value);
+                give(goal, None, LabelBytes::NULL, value);
             }
             for (touch, share) in
                 credited.clone().zip(self.rule.model.shares(&self.times[credited]))

@@ -52,14 +52,14 @@ fn compare_condition_lists(a: u64, b: u64) -> Ordering {
 
 /// A value of any type, as bytes that compare as the value does. NULL has none, and sorts last.
 #[derive(Clone, Copy, Debug)]
-pub struct Label<'a>(pub &'a [u8]);
+pub struct LabelBytes<'a>(pub &'a [u8]);
 
-impl Label<'_> {
+impl LabelBytes<'_> {
     /// No value.
     pub const NULL: Self = Self(&[]);
 }
 
-impl Ord for Label<'_> {
+impl Ord for LabelBytes<'_> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         match (self.0.is_empty(), other.0.is_empty()) {
@@ -69,21 +69,21 @@ impl Ord for Label<'_> {
     }
 }
 
-impl PartialOrd for Label<'_> {
+impl PartialOrd for LabelBytes<'_> {
     #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Label<'_> {
+impl PartialEq for LabelBytes<'_> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Label<'_> {}
+impl Eq for LabelBytes<'_> {}
 
 /// Puts events into standard order; fastest if they are nearly so, as in most logs.
 pub fn sort(events: &mut [Event]) {

@@ -1,11 +1,11 @@
 //! Walks along a user's labels: whole paths, and the node after a sequence.
 
-use super::event::{Event, Label};
+use super::event::{Event, LabelBytes};
 use super::names::choose_flags;
 use super::user::UserKernel;
 
 /// A row's time and conditions, and its label.
-pub type PathNode<'a> = (Event, Label<'a>);
+pub type PathNode<'a> = (Event, LabelBytes<'a>);
 
 /// Which labels make a path.
 #[derive(Clone, Copy, Debug)]
@@ -41,14 +41,14 @@ pub struct EventPath {
 }
 
 impl<'a> UserKernel<PathNode<'a>> for EventPath {
-    type Answer = Vec<Label<'a>>;
+    type Answer = Vec<LabelBytes<'a>>;
 
     fn sort(nodes: &mut [PathNode<'a>]) {
         nodes.sort_unstable_by_key(|&(event, label)| (event.time, label, event));
     }
 
     fn scratch_bytes(&self, nodes: &[PathNode<'a>]) -> usize {
-        nodes.len() * 2 * size_of::<Label>()
+        nodes.len() * 2 * size_of::<LabelBytes>()
     }
 
     fn answer(&mut self, nodes: &[PathNode<'a>]) -> Self::Answer {
@@ -96,7 +96,7 @@ pub struct NextNode {
 
 impl<'a> UserKernel<PathNode<'a>> for NextNode {
     /// The label of the row after the steps.
-    type Answer = Option<Label<'a>>;
+    type Answer = Option<LabelBytes<'a>>;
 
     fn sort(nodes: &mut [PathNode<'a>]) {
         nodes.sort_unstable_by_key(|&(event, label)| {

@@ -13,20 +13,20 @@ use datafusion::logical_expr::{Expr, ExprSchemable, lit, when};
 use jiter::Jiter;
 
 use super::text::{Cell, read_value};
-use crate::functions::scalar::{Call, Scalar};
-use crate::state::{Kind, Parameter, Signature};
+use crate::call::{Parameter, Role, Syntax};
+use crate::functions::scalar::{ScalarCall, ScalarSpec};
 
 const FORMS: &[&[Parameter]] =
-    &[&[Parameter::new("json", Kind::Text), Parameter::new("path", Kind::Text)]];
+    &[&[Parameter::new("json", Role::Text), Parameter::new("path", Role::Text)]];
 
-static SCALARS: [Scalar; 2] = [
-    Scalar {
-        signature: Signature { name: "json_extract_scalar", forms: FORMS },
+static SCALARS: [ScalarSpec; 2] = [
+    ScalarSpec {
+        syntax: Syntax { name: "json_extract_scalar", forms: FORMS },
         returns: |_| DataType::Utf8View,
         invoke: |call| extract(call, false),
     },
-    Scalar {
-        signature: Signature { name: "get_json_string", forms: FORMS },
+    ScalarSpec {
+        syntax: Syntax { name: "get_json_string", forms: FORMS },
         returns: |_| DataType::Utf8View,
         invoke: |call| extract(call, true),
     },
@@ -123,7 +123,7 @@ enum PathStep<'a> {
     Index(usize),
 }
 
-fn extract(call: &Call, keeps_nested: bool) -> Result<ArrayRef> {
+fn extract(call: &ScalarCall, keeps_nested: bool) -> Result<ArrayRef> {
     let (documents, paths) = (call.texts(0)?, call.texts(1)?);
     let (mut values, mut parsed) = (StringViewBuilder::with_capacity(call.rows), ("$", Vec::new()));
     for (document, path) in documents.iter().zip(&paths) {

@@ -21,7 +21,7 @@ use super::rows::{InputRows, includes};
 use super::window::MOST_ARRAY_BYTES;
 use crate::call::to_ticks;
 use crate::kernel::UserKernel;
-use crate::kernel::event::{Event, Label};
+use crate::kernel::event::{Event, LabelBytes};
 
 /// What a function takes from a batch besides times and conditions.
 pub struct Payload<const N: usize> {
@@ -38,7 +38,7 @@ pub struct Payload<const N: usize> {
 pub struct Labeled<'a, const N: usize> {
     pub event: Event,
     pub word: u64,
-    pub labels: [Label<'a>; N],
+    pub labels: [LabelBytes<'a>; N],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -58,13 +58,13 @@ impl FixedRecord for LabeledRecord {
 const HEAD: usize = size_of::<LabeledRecord>() - size_of::<u64>();
 
 /// The first `N` labels in `bytes`, and the bytes that they take.
-fn read_labels<const N: usize>(bytes: &[u8]) -> ([Label<'_>; N], &[u8]) {
+fn read_labels<const N: usize>(bytes: &[u8]) -> ([LabelBytes<'_>; N], &[u8]) {
     let mut rest = bytes;
     let labels = std::array::from_fn(|_| {
         let (length, after) = rest.split_first_chunk().unwrap_or((&[0; 4], &[]));
         let label;
         (label, rest) = after.split_at(after.len().min(u32::from_ne_bytes(*length) as usize));
-        Label(label)
+        LabelBytes(label)
     });
     (labels, &bytes[..bytes.len() - rest.len()])
 }
@@ -102,7 +102,12 @@ impl<const N: usize> LabeledGroups<N> {
     }
 
     /// The values that some labels of one `column` stand for.
-    pub fn values(&self, column: usize, labels: &[Label], budget: &mut Budget) -> Result<ArrayRef> {
+    pub fn values(
+        &self,
+        column: usize,
+        labels: &[LabelBytes],
+        budget: &mut Budget,
+    ) -> Result<ArrayRef> {
         let (converter, data_type) = &self.codecs[column];
         let (parser, null) =
             (converter.parser(), converter.convert_columns(&[new_null_array(data_type, 1)])?);
@@ -117,9 +122,9 @@ impl<const N: usize> LabeledGroups<N> {
                 "the labels in a result take more than 2 GB: use shorter labels, such as ids"
             );
         }
-        let rows = labels
-            .iter()
-            .map(|&label| if label == Label::NULL { null.row(0) } else { parser.parse(label.0) });
+        let rows = labels.iter().map(|&label| {
+            if label == LabelBytes::NULL { null.row(0) } else { parser.parse(label.0) }
+        });
         Ok(converter.convert_rows(rows)?.swap_remove(0))
     }
 }

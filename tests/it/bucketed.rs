@@ -16,7 +16,9 @@ use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_behavior::{BehaviorBuilder, optimizer};
+use datafusion_behavior::BehaviorBuilder;
+#[cfg(feature = "proto")]
+use datafusion_behavior::optimizer;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -378,9 +380,8 @@ fn many_partitions_spill_within_a_usual_limit_of_open_files() {
 
 /// A host's own session and Parquet table, with only our functions and optimizer.
 async fn host(events: &TempDir) -> SessionContext {
-    let mut builder = SessionStateBuilder::from(crate::support::session().state());
-    optimizer::install(&mut builder).unwrap();
-    let context = SessionContext::new_with_state(builder.build());
+    let context = crate::support::session();
+    datafusion_behavior::register_optimizer(&context).unwrap();
     context
         .register_parquet("e", events.path().to_str().unwrap(), Default::default())
         .await

@@ -52,30 +52,24 @@ fn examples_print_what_the_pages_show() {
     let docs = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     for path in pages.chain([Path::new(ROOT).join("README.md")]) {
-        let page = fs::read_to_string(&path).unwrap();
-        let fresh = with_fresh_outputs(&page);
-        if std::env::var_os("UPDATE_DOCS").is_some() {
-            fs::write(&path, fresh).unwrap();
-        } else {
-            let difference = page.lines().zip(fresh.lines()).find(|(shown, got)| shown != got);
-            assert!(page == fresh, "{}: {difference:#?}", path.display());
-        }
+        assert_holds(&path, &with_fresh_outputs(&fs::read_to_string(&path).unwrap()));
     }
 }
 
 #[test]
-fn the_example_scripts_answer() {
-    for (script, results) in [("tour", 6), ("doris", 4), ("dla", 3)] {
-        let printed = stdout(
-            shell()
-                .args(["--format", "json", "-f", &format!("examples/{script}.sql")])
-                .output()
-                .unwrap(),
-        );
-        assert_eq!(
-            printed.lines().filter(|result| result.starts_with("[{")).count(),
-            results,
-            "{script}"
-        );
+fn the_example_scripts_print_the_results_beside_them() {
+    for script in ["tour", "doris", "dla"] {
+        let printed =
+            stdout(shell().args(["-q", "-f", &format!("examples/{script}.sql")]).output().unwrap());
+        assert_holds(&Path::new(ROOT).join(format!("examples/{script}.out")), &printed);
     }
+}
+
+fn assert_holds(path: &Path, fresh: &str) {
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return fs::write(path, fresh).unwrap();
+    }
+    let shown = fs::read_to_string(path).unwrap();
+    let difference = shown.lines().zip(fresh.lines()).find(|(shown, got)| shown != got);
+    assert!(shown == fresh, "{}: {difference:#?}", path.display());
 }

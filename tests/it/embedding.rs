@@ -5,13 +5,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::registry::MemoryFunctionRegistry;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::prelude::{SessionContext, col, lit};
-use datafusion_behavior::{
-    all_aggregates, all_scalars, all_windows, expr_fn, optimizer, register_all,
-};
+use datafusion_behavior::{all_aggregates, all_scalars, all_windows, expr_fn, register_all};
 
 use crate::support::{cells, query, session};
 
@@ -171,19 +168,4 @@ async fn bitmap_builders_work_without_registration() {
         expr_fn::bitmap_or(col("times"), [expr_fn::bitmap_empty(), expr_fn::to_bitmap(lit(1))]);
     let text = expr_fn::bitmap_to_string(expr_fn::sub_bitmap(more, lit(1), lit(2)));
     assert_eq!(cells(&sets.select([text]).unwrap().collect().await.unwrap()), [["1,5000"]]);
-}
-
-#[test]
-fn the_optimizer_is_installed_once_or_says_why_not() {
-    let mut builder = SessionStateBuilder::new();
-    optimizer::install(&mut builder).unwrap();
-    optimizer::install(&mut builder).unwrap();
-    let state = builder.build();
-    let ours =
-        state.physical_optimizers().iter().filter(|rule| rule.name() == "BehaviorAggregates");
-    assert_eq!(ours.count(), 1);
-
-    let mut bare = SessionStateBuilder::new().with_physical_optimizer_rules(vec![]);
-    let error = optimizer::install(&mut bare).unwrap_err().to_string();
-    assert!(error.contains("EnsureRequirements"), "{error}");
 }

@@ -1,7 +1,7 @@
 //! Seeded damage to everything that is parsed. An answer or an error is fine; a panic is not.
 
-use datafusion_behavior::kernel::bitmap::{SetExpression, decode, encode};
-use datafusion_behavior::kernel::pattern::Pattern;
+use crate::kernel::bitmap::{SetExpression, decode, encode};
+use crate::kernel::pattern::Pattern;
 use datafusion_behavior::redact;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -36,8 +36,14 @@ fn damaged_text(rng: &mut StdRng, text: &str, others: &str) -> String {
 }
 
 /// The input must get past the first check sometimes, and not always.
+/// Damage that nearly always or nearly never breaks its input would test little.
 fn assert_mixed(outcomes: &[bool]) {
-    assert!(outcomes.contains(&true) && outcomes.contains(&false));
+    let passed = outcomes.iter().filter(|&&passed| passed).count();
+    assert!(
+        passed.min(outcomes.len() - passed) * 20 >= outcomes.len(),
+        "{passed} of {}",
+        outcomes.len()
+    );
 }
 
 #[test]
@@ -98,7 +104,10 @@ async fn statements() {
     let (mut rng, lake, mut outcomes) = (StdRng::seed_from_u64(3), Lake::with(&[]), Vec::new());
     for statement in statements.iter().cycle().take(1_500) {
         let sql = damaged(&mut rng, &statement.split(' ').collect::<Vec<_>>(), &others).join(" ");
-        redact(&sql);
+        assert!(
+            !redact(&format!("OPTIONS ('aws.token' 'hunter2' {sql}")).contains("hunter2"),
+            "{sql}"
+        );
         outcomes.push(lake.run(&sql).await.is_ok());
     }
     assert_mixed(&outcomes);

@@ -16,10 +16,15 @@ mod folders;
 mod formats;
 mod garbage;
 mod invariance;
+// The kernels know nothing of the rest of the crate, so they compile here too.
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/kernel/mod.rs"]
+mod kernel;
 mod kernels;
 mod memory;
 mod minio;
 mod model;
+mod needed_rows;
 mod plots;
 mod report_model;
 mod reports;

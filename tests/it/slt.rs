@@ -2,9 +2,8 @@
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::error::DataFusionError;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
-use datafusion_behavior::{BehaviorSession, optimizer};
+use datafusion_behavior::{BehaviorSession, register_optimizer};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner, strict_column_validator};
 
 use crate::support::{ROOT, cells, doris, session};
@@ -58,9 +57,9 @@ async fn functions_on_the_stock_plan() {
 #[tokio::test]
 async fn functions_on_our_plan() {
     run_folder("tests/slt", || {
-        let mut builder = SessionStateBuilder::from(session().state());
-        optimizer::install(&mut builder).unwrap();
-        Database::Plain(SessionContext::new_with_state(builder.build()))
+        let context = session();
+        register_optimizer(&context).unwrap();
+        Database::Plain(context)
     })
     .await;
 }

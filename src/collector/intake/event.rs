@@ -7,7 +7,7 @@ use chrono::DateTime;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::collector::entry::{EVENT_BYTES, Entry, Event, Receipt};
+use crate::collector::entry::{EVENT_BYTES, Entry, Receipt, TrackedEvent};
 
 /// More than a request of the largest size can hold of valid events.
 const EVENTS: usize = 15_000;
@@ -46,7 +46,7 @@ pub fn entries(body: &[u8], receipt: &Receipt) -> Vec<Entry> {
     }
 }
 
-fn event(json: &str, receipt: &Receipt) -> Result<Event, String> {
+fn event(json: &str, receipt: &Receipt) -> Result<TrackedEvent, String> {
     if json.len() > EVENT_BYTES {
         return Err("an event is at most 32 KB".into());
     }
@@ -74,7 +74,7 @@ fn event(json: &str, receipt: &Receipt) -> Result<Event, String> {
     let extra = (!fields.0.is_empty()).then(|| to_raw_value(&fields.0).ok()).flatten();
     let extra = extra.map(|extra| object("an unknown field", extra)).transpose()?;
     let receipt = receipt.clone();
-    Ok(Event {
+    Ok(TrackedEvent {
         id,
         uuid,
         event_time,

@@ -17,7 +17,7 @@ use super::backlog::Backlog;
 use super::journal;
 use super::segment::{self, Ended};
 use crate::collector::destination::{Destination, Flush};
-use crate::collector::entry::Event;
+use crate::collector::entry::TrackedEvent;
 use crate::collector::folder::blocking;
 use crate::collector::metrics::Metrics;
 use crate::collector::retry::retry;
@@ -102,7 +102,8 @@ impl Common {
         let (folder, events) = (self.folder.clone(), flush.events.len());
         let backlog = (destination.has_index() && events > 0).then(|| self.backlog.clone());
         let retire = move |path: &Path| {
-            let remember = || journal::append(&folder, flush.events.iter().filter_map(Event::key));
+            let remember =
+                || journal::append(&folder, flush.events.iter().filter_map(TrackedEvent::key));
             let remembered = remember();
             // Only this can free a full disk, so it must not wait for the journal.
             match backlog {

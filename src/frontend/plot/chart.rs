@@ -146,9 +146,15 @@ impl Chart {
                 Self::Sankey(Sankey::new(paths.collect(), numbers(value)?)?)
             }
             _ => {
-                let help = clap::ValueEnum::to_possible_value(&kind)
-                    .and_then(|kind| kind.get_help().map(ToString::to_string));
-                return Err(format!("this plot takes these columns: {}", help.unwrap_or_default()));
+                let columns = match kind {
+                    PlotKind::Bar => "labels, then a number",
+                    PlotKind::Line => "x and numbers; or x, series and a number",
+                    PlotKind::Heatmap => {
+                        "row, column and a number; or a label and a number for each column"
+                    }
+                    PlotKind::Sankey => "a path and a number; or source, target and a number",
+                };
+                return Err(format!("this plot takes these columns: {columns}"));
             }
         };
         match &chart {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use crate::kernel::event::{Event, Label};
+use crate::kernel::event::{Event, LabelBytes};
 use crate::kernel::funnel::mode::Mode;
 
 /// A row, with all that the options of a funnel make of it.
@@ -14,41 +14,51 @@ pub struct FunnelRow<'a> {
     /// Bit `i` is set if it blocks the move from step `i + 1` to the next.
     pub blocks: u64,
     /// What all steps of an attempt share.
-    pub hold: Label<'a>,
+    pub hold: LabelBytes<'a>,
     /// On an entry, which winner it competes for.
-    pub per: Label<'a>,
+    pub per: LabelBytes<'a>,
     /// What is returned with its step.
-    pub carry: Label<'a>,
+    pub carry: LabelBytes<'a>,
 }
 
 impl From<Event> for FunnelRow<'_> {
     fn from(event: Event) -> Self {
-        Self { event, blocks: 0, hold: Label::NULL, per: Label::NULL, carry: Label::NULL }
+        Self {
+            event,
+            blocks: 0,
+            hold: LabelBytes::NULL,
+            per: LabelBytes::NULL,
+            carry: LabelBytes::NULL,
+        }
     }
 }
 
 /// A step that was reached: its time, and what its row carries.
-pub type ReachedStep<'a> = (i64, Label<'a>);
+pub type ReachedStep<'a> = (i64, LabelBytes<'a>);
 
 /// The steps of the winning attempt for each `per` value.
-pub type Winners<'a> = BTreeMap<Label<'a>, Vec<ReachedStep<'a>>>;
+pub type Winners<'a> = BTreeMap<LabelBytes<'a>, Vec<ReachedStep<'a>>>;
 
 /// What decides between attempts before the steps in between do. Less is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank(std::cmp::Reverse<usize>, i64, i64);
+struct AttemptRank(std::cmp::Reverse<usize>, i64, i64);
 
 /// The best attempt so far for each `per` value.
 pub struct Contest<'a> {
     pub mode: Mode,
     pub winners: Winners<'a>,
     /// Under `first_entry`, the one time at which each `per` value may enter.
-    pub entries: BTreeMap<Label<'a>, i64>,
+    pub entries: BTreeMap<LabelBytes<'a>, i64>,
 }
 
 impl<'a> Contest<'a> {
-    fn rank(&self, depth: usize, entry: i64, end: i64) -> Rank {
+    fn rank(&self, depth: usize, entry: i64, end: i64) -> AttemptRank {
         let depth = std::cmp::Reverse(depth);
-        if self.mode.latest_entry() { Rank(depth, end, !entry) } else { Rank(depth, entry, end) }
+        if self.mode.latest_entry() {
+            AttemptRank(depth, end, !entry)
+        } else {
+            AttemptRank(depth, entry, end)
+        }
     }
 
     pub fn may_enter(&self, row: &FunnelRow<'a>) -> bool {

@@ -16,7 +16,7 @@
 use std::ops::Range;
 
 use super::contest::FunnelRow;
-use crate::kernel::event::{Event, Label, MAX_CONDITIONS, bits};
+use crate::kernel::event::{Event, LabelBytes, MAX_CONDITIONS, bits};
 use crate::kernel::funnel::matching::Ties;
 
 #[derive(Clone, Debug)]
@@ -87,7 +87,7 @@ impl Pools {
         pool: &Range<usize>,
         steps: Range<usize>,
         entry: Option<usize>,
-        mut give: impl FnMut(Label<'a>),
+        mut give: impl FnMut(LabelBytes<'a>),
     ) {
         let members = &self.members[pool.clone()];
         let first = rows[entry.unwrap_or(members[0])].carry;
