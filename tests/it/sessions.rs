@@ -74,7 +74,7 @@ async fn sessions_share_tables_but_not_settings() {
 async fn keys_are_lent_only_within_a_session() {
     let (engine, copy) = (engine(), "EXPLAIN COPY (SELECT 1) TO 's3://lake/x.csv'");
     let (owner, other) = (open(&engine), open(&engine));
-    let keys = "'aws.access_key_id' = 'a', 'aws.secret_access_key' = 'b', 'aws.endpoint' = 'http://127.0.0.1:1'";
+    let keys = "'aws.access_key_id' = 'a', 'aws.secret_access_key' = 'b', 'aws.endpoint' = 'https://127.0.0.1:1'";
     run(
         &owner,
         &format!("CREATE DATABASE d WITH DBPROPERTIES (location = 's3://lake/', {keys}); {copy}"),

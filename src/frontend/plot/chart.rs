@@ -147,12 +147,12 @@ impl Chart {
             }
             _ => {
                 let columns = match kind {
-                    PlotKind::Bar => "labels, then a number",
+                    PlotKind::Bar => "Labels, then a number",
                     PlotKind::Line => "x and numbers; or x, series and a number",
                     PlotKind::Heatmap => {
-                        "row, column and a number; or a label and a number for each column"
+                        "Row, column and a number; or a label and a number for each column"
                     }
-                    PlotKind::Sankey => "a path and a number; or source, target and a number",
+                    PlotKind::Sankey => "A path and a number; or source, target and a number",
                 };
                 return Err(format!("this plot takes these columns: {columns}"));
             }
