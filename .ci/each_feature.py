@@ -3,9 +3,9 @@
 
     RUSTC_WORKSPACE_WRAPPER=$PWD/.ci/each_feature.py cargo check --all-targets --all-features
 
-Cargo would check DataFusion anew for each feature, which takes minutes each time. This wrapper takes
-Cargo's one command for the library, and runs it again with only one feature's code and dependencies.
-It cannot see a feature that is missing from a dependency.
+Cargo would check DataFusion anew for each feature, which takes minutes each time. This wrapper
+takes its one command for the library, and runs that again with only the code and the dependencies
+of one feature. It cannot see a feature that is missing from a dependency.
 """
 
 import os
@@ -31,7 +31,9 @@ def implied(feature: str) -> set[str]:
 
 def arguments_for(feature: str, arguments: list[str]) -> Iterator[str]:
     enabled = implied(feature)
-    missing = OPTIONAL - {name.removeprefix("dep:").replace("-", "_") for name in enabled if ":" in name}
+    missing = OPTIONAL - {
+        name.removeprefix("dep:").replace("-", "_") for name in enabled if ":" in name
+    }
     rest = iter(arguments)
     for argument in rest:
         if argument in ("--cfg", "--extern", "--out-dir", "-C"):
