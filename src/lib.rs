@@ -51,7 +51,9 @@ mod state;
 pub mod optimizer {
     #[cfg(feature = "proto")]
     pub use crate::exec::BehaviorCodec;
-    pub use crate::exec::{BehaviorAggregates, BehaviorSettings, BucketedAggregateExec};
+    pub use crate::exec::{
+        BehaviorAggregates, BehaviorSettings, BucketedAggregateExec, DayRanges, ImpliedFilters,
+    };
     pub use crate::functions::RowFilter;
 }
 

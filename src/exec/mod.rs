@@ -21,6 +21,7 @@ mod drain;
 mod execution;
 mod grouping_sets;
 mod integer_keys;
+mod logical;
 #[cfg(feature = "parquet")]
 mod mask;
 mod operator;
@@ -37,6 +38,7 @@ mod util;
 
 #[cfg(feature = "proto")]
 pub use codec::BehaviorCodec;
+pub use logical::{DayRanges, ImpliedFilters};
 pub use operator::BucketedAggregateExec;
 pub use rule::{BehaviorAggregates, install};
 pub use settings::BehaviorSettings;

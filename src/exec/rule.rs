@@ -46,6 +46,7 @@ pub fn install(builder: &mut SessionStateBuilder) -> Result<()> {
     if !rules.iter().any(|rule| rule.name() == BehaviorAggregates.name()) {
         rules.insert(position, Arc::new(BehaviorAggregates));
     }
+    super::logical::install(builder);
     let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
     if extensions.get::<BehaviorSettings>().is_none() {
         extensions.insert(BehaviorSettings::default());

@@ -114,6 +114,16 @@ impl<Zone: TimeZone> Days<Zone> {
         seconds.div_euclid(DAY) + (seconds.rem_euclid(DAY) + self.offset(seconds)).div_euclid(DAY)
     }
 
+    /// The instant that parts `day` from all earlier ones. `None` if the clock is reset close to
+    /// that midnight, when the two days may mingle.
+    pub fn start_of(&mut self, day: i64) -> Option<i64> {
+        const CLOSE: i64 = 90 * 60;
+        let ticks = self.clock.ticks_per_second as i64;
+        let start = self.instant(day.checked_mul(DAY)?.checked_mul(ticks)?)?;
+        let [before, after] = [-CLOSE, CLOSE].map(|away| self.offset(start / ticks + away));
+        (before == after).then_some(start)
+    }
+
     /// What the clock shows at an instant, in the same ticks; `None` past 64 bits.
     #[cfg_attr(not(feature = "lake"), allow(dead_code))]
     pub fn wall_clock(&mut self, instant: i64) -> Option<i64> {

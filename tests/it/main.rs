@@ -15,6 +15,7 @@ mod files;
 mod folders;
 mod formats;
 mod garbage;
+mod implied;
 mod invariance;
 // The kernels know nothing of the rest of the crate, so they compile here too.
 #[allow(dead_code, unused_imports)]
