@@ -145,6 +145,7 @@ impl<Zone: TimeZone> Days<Zone> {
 
     /// The wall clock, except that it runs at half speed through both passes of an hour that is
     /// repeated. So it keeps instants in their order.
+    #[cfg(feature = "lake")]
     pub fn steady_clock(&mut self, instant: i64) -> Option<i64> {
         let ticks = self.clock.ticks_per_second as i64;
         let seconds = instant.div_euclid(ticks);
@@ -177,6 +178,7 @@ impl<Zone: TimeZone> Days<Zone> {
 }
 
 /// Whether anything follows the time of day in text like `2024-05-01T10:00:00.5+08:00`.
+#[cfg(feature = "lake")]
 pub fn has_offset(text: &str) -> bool {
     text.bytes().skip("2024-05-01T".len()).any(|byte| !matches!(byte, b'0'..=b'9' | b':' | b'.'))
 }

@@ -46,7 +46,7 @@ fn is_column(expr: &Expr, schema: &DFSchema) -> bool {
         Expr::Column(_) => return true,
         Expr::Cast(Cast { expr, field }) => (expr.as_ref(), field.data_type()),
         Expr::ScalarFunction(call)
-            if call.args.first().is_some() && call.args[1..].iter().all(is_constant) =>
+            if !call.args.is_empty() && call.args[1..].iter().all(is_constant) =>
         {
             let takes =
                 if call.name() == "to_date" { DataType::is_temporal } else { DataType::is_integer };
