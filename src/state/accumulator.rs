@@ -4,13 +4,15 @@ use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryArray};
-use datafusion::arrow::compute::kernels::concat::concat;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use super::budget::Budget;
+use super::frame_rows::FrameRows;
 use super::group_state::GroupState;
+use super::id_counts::{IdCounts, Membership};
 use super::rows::InputRows;
+use super::shortcuts::Shortcuts;
 use super::weight::pieces;
 use super::window::WindowResults;
 use crate::call::ArgumentLayout;
@@ -33,6 +35,7 @@ pub enum Usage {
 pub struct ManyGroups {
     pub layout: ArgumentLayout,
     pub state: Box<dyn GroupState>,
+    pub counted: Option<Membership>,
     pub budget: Budget,
 }
 
@@ -88,28 +91,36 @@ pub struct OneGroup {
     groups: ManyGroups,
     usage: Usage,
     rows: usize,
+    shortcuts: Shortcuts,
 }
 
 impl OneGroup {
     pub fn new(mut groups: ManyGroups, usage: Usage) -> Result<Self> {
         // The group exists even if no row ever arrives.
         groups.state.merge(&LargeBinaryArray::new_null(1), &[0], 1)?;
-        Ok(Self { groups, usage, rows: 0 })
+        let shortcuts = Shortcuts::new(groups.counted.take());
+        Ok(Self { groups, usage, rows: 0, shortcuts })
     }
 
     /// Holds the state, and the copy that emitting it makes.
     fn count(&mut self) -> Result<()> {
-        self.groups.budget.hold(2 * self.groups.state.heap_bytes())
+        self.hold(2 * self.groups.state.heap_bytes())
+    }
+
+    /// Holds `bytes` and the counts of ids, which may double. They only save time, so they give way.
+    fn hold(&mut self, bytes: usize) -> Result<()> {
+        match self.groups.budget.hold(bytes + 3 * self.shortcuts.heap_bytes()) {
+            Err(_) if self.shortcuts.free() => self.groups.budget.hold(bytes),
+            outcome => outcome,
+        }
     }
 
     /// The value of a `result` for a frame of so many `rows`.
-    fn value(&self, mut result: ArrayRef, rows: usize) -> Result<ScalarValue> {
+    fn value(&self, result: &ArrayRef, rows: usize) -> Result<ScalarValue> {
         if let Usage::Window(results) = &self.usage {
-            // A list's value keeps the result's buffers alive.
-            result.shrink_to_fit();
-            results.add(&result, rows)?;
+            results.add(result, rows)?;
         }
-        ScalarValue::try_from_array(&result, 0)
+        ScalarValue::try_from_array(result, 0)
     }
 }
 
@@ -123,7 +134,12 @@ impl Accumulator for OneGroup {
                 false => values.slice(piece.start, piece.len()),
             };
             let values = Vec::from_iter(values.iter().map(cut));
-            self.groups.update_batch(&values, &vec![0; piece.len()], None, 1)?;
+            let groups = &mut self.groups;
+            groups.update_batch(&values, &vec![0; piece.len()], None, 1)?;
+            self.shortcuts.change(|counts| {
+                let states = groups.convert_to_state(&values, None)?;
+                Ok(counts.enter(states[0].as_binary::<i64>().iter().flatten(), &mut groups.budget))
+            })?;
             self.count()?;
         }
         self.rows += rows;
@@ -132,57 +148,64 @@ impl Accumulator for OneGroup {
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
         self.groups.merge_batch(states, &vec![0; states[0].len()], 1)?;
+        self.shortcuts.change(|_| Ok(None))?;
         self.count()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
         let states = self.groups.state.take_states(EmitTo::All)?;
+        self.shortcuts.change(|_| Ok(None))?;
         self.count()?;
         Ok(vec![ScalarValue::try_from_array(&states, 0)?])
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let ManyGroups { state, budget, .. } = &mut self.groups;
-        let result = if matches!(self.usage, Usage::Aggregate) {
+        let fill = |counts: &mut IdCounts| {
+            Ok(counts.enter(state.clone().take_states(EmitTo::All)?.iter().flatten(), budget))
+        };
+        let result = if let Some(result) = self.shortcuts.result(fill)? {
+            result
+        } else if matches!(self.usage, Usage::Aggregate) {
             state.take_results(EmitTo::All, budget)?
         } else {
-            // A window evaluates after every row, so the state must survive.
-            budget.spend(state.heap_bytes())?;
-            state.clone().take_results(EmitTo::All, budget)?
+            // A window evaluates after every row, so the state must survive. Counts that were given
+            // up no longer take memory.
+            budget.hold(3 * state.heap_bytes())?;
+            self.shortcuts.keep(state.clone().take_results(EmitTo::All, budget)?)
         };
         self.count()?;
-        self.value(result, self.rows)
+        self.value(&result, self.rows)
     }
 
     fn size(&self) -> usize {
-        size_of_val(self) + self.groups.size()
+        size_of_val(self) + self.groups.size() + self.shortcuts.heap_bytes()
     }
 }
 
-/// For window frames whose start moves: keeps each row's own state, and merges them for a result.
+/// For window frames whose start moves: keeps each row's own state, so that it can leave.
 #[derive(Debug)]
 pub struct SlidingFrame {
     blank: OneGroup,
-    rows: ArrayRef,
+    rows: FrameRows,
 }
 
 impl SlidingFrame {
     pub fn new(groups: ManyGroups, usage: Usage) -> Result<Self> {
-        Ok(Self {
-            blank: OneGroup::new(groups, usage)?,
-            rows: Arc::new(LargeBinaryArray::new_null(0)),
-        })
+        Ok(Self { blank: OneGroup::new(groups, usage)?, rows: FrameRows::default() })
     }
 
-    /// Holds the rows, and the copy that adding one makes.
+    /// Holds the rows, and the copy that merging them makes.
     fn count(&mut self) -> Result<()> {
-        self.blank.groups.budget.hold(2 * self.rows.get_buffer_memory_size())
+        self.blank.hold(2 * self.rows.heap_bytes())
     }
 
-    fn merged(&self) -> Result<Box<dyn GroupState>> {
-        let mut state = self.blank.groups.state.clone();
-        state.merge(self.rows.as_binary(), &vec![0; self.rows.len()], 1)?;
-        Ok(state)
+    fn merged(&mut self) -> Result<Box<dyn GroupState>> {
+        let merge = |states: &LargeBinaryArray| {
+            let mut state = self.blank.groups.state.clone();
+            state.merge(states, &vec![0; states.len()], 1).map(|()| state)
+        };
+        merge(&self.rows.states(|parts| merge(parts)?.take_states(EmitTo::All))?)
     }
 }
 
@@ -192,13 +215,18 @@ impl Accumulator for SlidingFrame {
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.rows = concat(&[&self.rows, &states[0]])?;
+        let states = states[0].as_binary();
+        self.rows.push(states);
+        let OneGroup { shortcuts, groups, .. } = &mut self.blank;
+        shortcuts.change(|counts| Ok(counts.enter(states.iter().flatten(), &mut groups.budget)))?;
         self.count()
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        let oldest = values[0].len();
-        self.rows = self.rows.slice(oldest, self.rows.len() - oldest);
+        for _ in 0..values[0].len() {
+            let state = self.rows.pop().unwrap_or_default();
+            self.blank.shortcuts.change(|counts| Ok(counts.leave(&state)))?;
+        }
         Ok(())
     }
 
@@ -211,15 +239,22 @@ impl Accumulator for SlidingFrame {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let mut state = self.merged()?;
-        let budget = &mut self.blank.groups.budget;
-        budget.spend(2 * state.heap_bytes())?;
-        let result = state.take_results(EmitTo::All, budget)?;
+        let OneGroup { shortcuts, groups, .. } = &mut self.blank;
+        let fill = |counts: &mut IdCounts| Ok(counts.enter(self.rows.iter(), &mut groups.budget));
+        let result = match shortcuts.result(fill)? {
+            Some(result) => result,
+            None => {
+                let mut state = self.merged()?;
+                let budget = &mut self.blank.groups.budget;
+                budget.hold(2 * (self.rows.heap_bytes() + state.heap_bytes()))?;
+                self.blank.shortcuts.keep(state.take_results(EmitTo::All, budget)?)
+            }
+        };
         self.count()?;
-        self.blank.value(result, self.rows.len())
+        self.blank.value(&result, self.rows.len())
     }
 
     fn size(&self) -> usize {
-        self.blank.size() + self.rows.get_array_memory_size()
+        self.blank.size() + self.rows.heap_bytes()
     }
 }
