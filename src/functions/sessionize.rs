@@ -3,17 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{
     self, Documentation, PartitionEvaluator, Volatility, WindowUDF, WindowUDFImpl,
 };
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Literal;
 
 use super::reference;
-use crate::call::{Arguments, Parameter, Role, Syntax, TimeScale, duration_ticks, tick_at};
+use crate::call::{
+    Arguments, Parameter, Role, Syntax, TimeScale, duration_ticks, tick_at, to_ticks,
+};
 use crate::kernel::session::Sessions;
 
 const GAP: Parameter = Parameter::constant("gap");
@@ -105,21 +108,65 @@ impl PartitionEvaluator for SessionNumbers {
     }
 
     fn evaluate(&mut self, values: &[ArrayRef], rows: &Range<usize>) -> Result<ScalarValue> {
-        let Some(time) = tick_at(&values[0], rows.start) else {
-            return Ok(ScalarValue::Int64(None));
-        };
-        let starts_new = || {
-            let Some(marks) = values.get(2).map(AsArray::as_boolean) else { return false };
-            let timed = rows.clone().filter_map(|row| Some((row, tick_at(&values[0], row)?)));
-            timed
-                .take_while(|&(_, other)| other == time)
-                .any(|(row, _)| marks.is_valid(row) && marks.value(row))
-        };
-        match self.sessions.number(time, starts_new) {
-            Some(number) => Ok(number.into()),
-            None => exec_err!(
-                "sessionize: time must not fall: write OVER (PARTITION BY user ORDER BY time)"
-            ),
-        }
+        let (time_at, marks) = (|row| tick_at(&values[0], row), values.get(2));
+        let Some(time) = time_at(rows.start) else { return Ok(ScalarValue::Int64(None)) };
+        let starts_new = || is_marked(marks.map(AsArray::as_boolean), rows.clone(), time_at);
+        self.sessions.number(time, starts_new).map_or_else(time_falls, |number| Ok(number.into()))
     }
+}
+
+/// A call that numbers the rows of many users at once.
+#[derive(Debug)]
+pub struct SessionCall {
+    blank: Sessions,
+    time: PhysicalExprRef,
+    starts_new: Option<PhysicalExprRef>,
+}
+
+impl SessionCall {
+    pub fn new(exprs: &[PhysicalExprRef], input: &Schema) -> Result<Self> {
+        let types = exprs.iter().map(|expr| expr.data_type(input)).collect::<Result<Vec<_>>>()?;
+        let blank = bind(&Arguments::from_physical(&SYNTAX, exprs, &types)?)?;
+        Ok(Self { blank, time: exprs[0].clone(), starts_new: exprs.get(2).cloned() })
+    }
+
+    /// The session of each of the `rows`, which the `users` divide among them.
+    pub fn evaluate(&self, rows: &RecordBatch, users: &[Range<usize>]) -> Result<ArrayRef> {
+        let evaluate = |expr: &PhysicalExprRef| expr.evaluate(rows)?.into_array(rows.num_rows());
+        let (_, times, nulls) = to_ticks(&evaluate(&self.time)?)?.into_parts();
+        let marks = self.starts_new.as_ref().map(evaluate).transpose()?;
+        let marks = marks.as_ref().map(AsArray::as_boolean);
+        let time_at =
+            |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| times[row]);
+        let mut numbers = vec![0; times.len()];
+        for user in users {
+            let mut sessions = self.blank;
+            for row in user.clone() {
+                let Some(time) = time_at(row) else { continue };
+                match sessions.number(time, || is_marked(marks, row..user.end, time_at)) {
+                    Some(number) => numbers[row] = number,
+                    None => return time_falls(),
+                }
+            }
+        }
+        Ok(Arc::new(Int64Array::new(numbers.into(), nulls)))
+    }
+}
+
+/// Whether `starts_new` holds on the first of the `rows`, or on a later one of the same time.
+#[inline]
+fn is_marked(
+    marks: Option<&BooleanArray>,
+    rows: Range<usize>,
+    time_at: impl Fn(usize) -> Option<i64>,
+) -> bool {
+    let Some(marks) = marks else { return false };
+    let time = time_at(rows.start);
+    rows.filter(|&row| time_at(row).is_some())
+        .take_while(|&row| time_at(row) == time)
+        .any(|row| marks.is_valid(row) && marks.value(row))
+}
+
+fn time_falls<T>() -> Result<T> {
+    exec_err!("sessionize: time must not fall: write OVER (PARTITION BY user ORDER BY time)")
 }

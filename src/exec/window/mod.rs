@@ -1,0 +1,29 @@
+//! `sessionize` without a global sort.
+//!
+//! A window needs each user's rows together, but the users in no order. So the bucketed aggregate
+//! collects each user's rows into a list, and `BucketedWindowExec` finishes a few users at a time.
+//!
+//! ```text
+//!  BucketedAggregateExec       BucketedWindowExec
+//!  user, [rows] -------------> sort each user's rows --> window functions --> GROUP BY user, session
+//!        |
+//!        +-- a user who does not fit in memory --> DataFusion's sort, window and GROUP BY
+//! ```
+
+#[cfg(feature = "proto")]
+pub mod codec;
+mod collect;
+mod marks;
+mod operator;
+mod order;
+mod overflow;
+mod prepared;
+mod rule;
+mod steps;
+mod totals;
+
+pub use collect::collects_rows;
+#[cfg(feature = "proto")]
+pub use operator::BucketedWindowExec;
+pub use overflow::set_aside;
+pub use rule::plan_windows;
