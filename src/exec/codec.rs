@@ -8,6 +8,7 @@ use datafusion::common::{DataFusionError, Result, internal_datafusion_err, not_i
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
@@ -28,6 +29,7 @@ use super::mask::{self, HasBit, Mask};
 use super::operator::BucketedAggregateExec;
 use super::prepared::PreparedAggregation;
 use super::util::{PlanRef, with_child};
+use super::window;
 
 /// Lets `datafusion-proto` serialize the plans that [`BehaviorAggregates`](super::BehaviorAggregates)
 /// makes. Pass it to `physical_plan_to_bytes_with_extension_codec` and its inverse.
@@ -77,6 +79,10 @@ impl PhysicalExtensionCodec for BehaviorCodec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if let Some(operator) = node.downcast_ref::<window::BucketedWindowExec>() {
+            bytes.extend(window::codec::encode(operator, self, converter)?);
+            return Ok(());
+        }
         let Some(operator) = node.downcast_ref::<BucketedAggregateExec>() else {
             return not_impl_err!("BehaviorCodec cannot encode {}", node.name());
         };
@@ -103,6 +109,9 @@ impl PhysicalExtensionCodec for BehaviorCodec {
         task: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<PlanRef> {
+        if let Some(operator) = window::codec::decode(bytes, inputs, task, self, converter)? {
+            return Ok(operator);
+        }
         let (Ok(message), [input]) = (OperatorMessage::decode(bytes), inputs) else {
             return Err(damaged());
         };
@@ -124,6 +133,10 @@ impl PhysicalExtensionCodec for BehaviorCodec {
             Arc::new(prepared),
             message.partitions as usize,
         )))
+    }
+
+    fn try_decode_udaf(&self, name: &str, _bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+        window::codec::decode_udaf(name)
     }
 
     fn try_encode_expr(

@@ -166,6 +166,11 @@ impl Queue {
             let mut groups = 0;
             match self.aggregate(&work.source, budget, &mut groups, timer).await {
                 Err(DataFusionError::ResourcesExhausted(why)) if is_alone && groups <= 1 => {
+                    if let WorkInput::BucketFile(bucket_file) = &work.source
+                        && super::window::set_aside(&self.execution, bucket_file)
+                    {
+                        continue;
+                    }
                     return resources_err!("one group must fit in memory, with its result. {why}");
                 }
                 Err(DataFusionError::ResourcesExhausted(_)) if self.execution.can_spill() => {

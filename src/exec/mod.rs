@@ -34,6 +34,7 @@ mod settings;
 mod spill;
 mod table;
 mod util;
+mod window;
 
 #[cfg(feature = "proto")]
 pub use codec::BehaviorCodec;

@@ -70,6 +70,7 @@ impl PhysicalOptimizerRule for BehaviorAggregates {
         if !BehaviorSettings::of(config).optimize {
             return Ok(plan);
         }
+        let plan = super::window::plan_windows(plan)?;
         plan.transform_up(|plan| {
             Ok(replan(&plan, config)?.map_or(Transformed::no(plan), Transformed::yes))
         })
@@ -129,6 +130,9 @@ fn replan(plan: &PlanRef, config: &ConfigOptions) -> Result<Option<PlanRef>> {
 
 fn is_understood(aggregation: &AggregateExec) -> bool {
     let calls = aggregation.aggr_expr();
+    if calls.iter().any(|call| super::window::collects_rows(call)) {
+        return true;
+    }
     let Some(ours) = calls.iter().find_map(|call| Udaf::of(call.fun())) else { return false };
     // DataFusion streams sorted input, and keeps the totals of grouping sets small. But it builds
     // the results of thousands of groups at once, which only our operator can fit to a limit.

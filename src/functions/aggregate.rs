@@ -91,6 +91,7 @@ impl Udaf {
         Ok(ManyGroups {
             layout: arguments.layout(),
             state: bound.state,
+            counted: bound.counted,
             budget: self.allowance.budget(self.spec.syntax.name),
         })
     }

@@ -19,7 +19,7 @@ mod rewrite;
 mod row_filter;
 pub(crate) mod scalar;
 mod sequence;
-mod sessionize;
+pub(crate) mod sessionize;
 mod usage;
 mod window_funnel;
 

@@ -6,6 +6,7 @@ use datafusion::logical_expr::EmitTo;
 use dyn_clone::DynClone;
 
 use super::budget::Budget;
+use super::id_counts::Membership;
 use super::rows::InputRows;
 
 /// The rows that can change a call's answer. The state drops the others as they arrive, and
@@ -29,11 +30,13 @@ pub struct BoundCall {
     /// The answer for a user who has usable rows, but no needed one. `None` if that is the answer for
     /// no rows at all. The two differ for a funnel: rows that all miss give 0, and no rows give NULL.
     pub unmatched: Option<ScalarValue>,
+    /// For a function that counts ids: which ones do. A window frame then counts them as they pass.
+    pub counted: Option<Membership>,
 }
 
 impl BoundCall {
     pub(super) fn new(state: impl GroupState + 'static, needs: NeededRows) -> Self {
-        Self { state: Box::new(state), needs, unmatched: None }
+        Self { state: Box::new(state), needs, unmatched: None, counted: None }
     }
 
     pub fn with_unmatched(self, answer: impl Into<ScalarValue>) -> Self {

@@ -210,7 +210,7 @@ fn write_entry(slot: usize, out: &mut Vec<u8>, write_bitmap: impl FnOnce(&mut Ve
     out[start - size_of::<u64>()..start].copy_from_slice(&length.to_le_bytes());
 }
 
-fn read_entry<'a>(state: &mut &'a [u8]) -> Option<(usize, &'a [u8])> {
+pub(super) fn read_entry<'a>(state: &mut &'a [u8]) -> Option<(usize, &'a [u8])> {
     let (slot, rest) = state.split_first_chunk()?;
     let (length, rest) = rest.split_first_chunk()?;
     let (bitmap, rest) = rest.split_at_checked(u64::from_le_bytes(*length) as usize)?;

@@ -36,4 +36,5 @@ mod state;
 mod statements;
 mod stores;
 mod support;
+mod windows;
 mod writes;

@@ -14,7 +14,7 @@ use super::columns::{BITMAP_TYPE, roaring, write};
 use crate::call::{Arguments, Forms, Parameter, Role, Syntax};
 use crate::functions::aggregate::{AggregateSpec, Bind};
 use crate::kernel::bitmap::{IdSet, SetExpression, encode};
-use crate::state::{BoundCall, Budget, Fold, Sets};
+use crate::state::{BoundCall, Budget, Fold, Membership, Sets};
 
 const IDS: Parameter = Parameter::new("ids", Role::Ids);
 const PLAIN: Forms = &[&[IDS]];
@@ -79,12 +79,15 @@ enum SetOutput {
 }
 
 fn fold(call: &Arguments, fold: Option<Fold>, output: SetOutput) -> Result<BoundCall> {
-    Ok(state(call, fold, Vec::new(), output, |slots, _| Ok(slots[0].take())))
+    let is_member: Membership = Arc::new(|holds| holds(0));
+    Ok(state(call, fold, Vec::new(), output, is_member, |slots, _| Ok(slots[0].take())))
 }
 
 fn intersect(call: &Arguments, output: SetOutput) -> Result<BoundCall> {
-    let keys = call.values_of(Role::ListedKey).cloned().collect();
-    Ok(state(call, None, keys, output, |slots, _| {
+    let keys: Vec<_> = call.values_of(Role::ListedKey).cloned().collect();
+    let slots = keys.len();
+    let is_member: Membership = Arc::new(move |holds| (0..slots).all(holds));
+    Ok(state(call, None, keys, output, is_member, |slots, _| {
         // A key without a row leaves nothing in common.
         if slots.iter().any(Option::is_none) {
             return Ok(None);
@@ -99,7 +102,11 @@ fn intersect(call: &Arguments, output: SetOutput) -> Result<BoundCall> {
 fn calculate(call: &Arguments, output: SetOutput) -> Result<BoundCall> {
     let expression = call.parse("expression", SetExpression::parse)?;
     let keys = expression.keys().iter().map(ScalarValue::new_utf8view).collect();
-    Ok(state(call, None, keys, output, move |slots, budget| {
+    let of_one_id = expression.clone();
+    let is_member: Membership = Arc::new(move |holds| {
+        !of_one_id.evaluate(|key| holds(key).then_some(0).into_iter().collect()).is_empty()
+    });
+    Ok(state(call, None, keys, output, is_member, move |slots, budget| {
         budget.scratch(slots.iter_mut().flatten().map(IdSet::roaring_bytes).sum())?;
         Ok(Some(expression.evaluate(|key| slots[key].take().unwrap_or_default().into()).into()))
     }))
@@ -110,13 +117,15 @@ fn state(
     fold: Option<Fold>,
     keys: Vec<ScalarValue>,
     output: SetOutput,
+    is_member: Membership,
     combine: impl Fn(&mut [Option<IdSet>], &mut Budget) -> Result<Option<IdSet>>
     + Clone
     + Send
     + Sync
     + 'static,
 ) -> BoundCall {
-    Sets::bind(call.function(), fold, keys, move |groups, budget| {
+    let counted = (fold.is_none() && matches!(output, SetOutput::Count)).then_some(is_member);
+    let bound = Sets::bind(call.function(), fold, keys, move |groups, budget| {
         let budget = RefCell::new(budget);
         let sets = groups.map(|slots| combine(slots, &mut budget.borrow_mut()));
         if let SetOutput::Count = output {
@@ -128,7 +137,8 @@ fn state(
             set.or_else(without_rows).map(|set| roaring(set, &budget)).transpose()
         };
         write(sets.map(|set| bitmap(set?)), &budget)
-    })
+    });
+    BoundCall { counted, ..bound }
 }
 
 /// A union takes integers as they are, so it needs no bitmap for each row.

@@ -156,7 +156,7 @@ impl IdSet {
     }
 
     /// The ids in ascending order, if they are still kept as a list.
-    pub(super) fn sorted_list(&mut self) -> Option<&[u64]> {
+    pub fn sorted_list(&mut self) -> Option<&[u64]> {
         let Form::List(ids) = &mut self.0 else { return None };
         sort_and_dedup(ids);
         Some(ids)
