@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, not_impl_err};
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
@@ -16,15 +16,15 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion_proto::physical_plan::{
-    DefaultPhysicalProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
-    PhysicalProtoConverterExtension,
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
 };
 use datafusion_proto::protobuf::{self, PhysicalExprNode, PhysicalPlanNode};
 use prost::Message;
 
-use super::day::UtcDay;
+use super::day::Day;
 use super::dictionary::with_dictionaries;
-use super::mask::{self, HasBit, Mask};
+use super::encoded::Encoded;
+use super::narrow::InputExprs;
 use super::operator::BucketedAggregateExec;
 use super::prepared::PreparedAggregation;
 use super::util::{PlanRef, with_child};
@@ -49,19 +49,15 @@ struct OperatorMessage {
     results: protobuf::Schema,
     #[prost(uint64, tag = "4")]
     partitions: u64,
+    #[prost(message, optional, tag = "5")]
+    filter: Option<PhysicalExprNode>,
 }
 
-/// One of a [`UtcDay`], a [`HasBit`] and a [`Mask`]. DataFusion encodes the expression's child.
+/// A [`Day`] or, if it is empty, an [`Encoded`]. DataFusion encodes the expression's child.
 #[derive(Message)]
 struct ExprMessage {
     #[prost(message, optional, tag = "1")]
     day_cast: Option<PhysicalExprNode>,
-    #[prost(uint32, optional, tag = "2")]
-    bit: Option<u32>,
-    #[prost(message, optional, tag = "3")]
-    mask_field: Option<protobuf::Field>,
-    #[prost(message, repeated, tag = "4")]
-    mask_conditions: Vec<PhysicalExprNode>,
 }
 
 fn damaged() -> DataFusionError {
@@ -85,10 +81,11 @@ impl PhysicalExtensionCodec for BehaviorCodec {
             Arc::new(source.clone()),
             Arc::new(EmptyExec::new(source.input().schema())),
         )?;
-        let exprs = operator.exprs.iter().map(|expr| converter.physical_expr_to_proto(expr, self));
+        let encode = |expr| converter.physical_expr_to_proto(expr, self);
         let message = OperatorMessage {
             aggregation: converter.execution_plan_to_proto(&aggregation, self)?,
-            exprs: exprs.collect::<Result<_>>()?,
+            exprs: operator.exprs.exprs.iter().map(encode).collect::<Result<_>>()?,
+            filter: operator.exprs.filter.as_ref().map(encode).transpose()?,
             results: operator.schema().as_ref().try_into()?,
             partitions: operator.partitions() as u64,
         };
@@ -114,13 +111,14 @@ impl PhysicalExtensionCodec for BehaviorCodec {
         if original.len() != message.exprs.len() || message.partitions == 0 {
             return Err(damaged());
         }
-        let exprs = message
-            .exprs
-            .iter()
-            .map(|expr| converter.proto_to_physical_expr(expr, &schema, &context));
+        let decode = |expr| converter.proto_to_physical_expr(expr, &schema, &context);
+        let exprs = InputExprs {
+            exprs: message.exprs.iter().map(decode).collect::<Result<_>>()?,
+            filter: message.filter.as_ref().map(decode).transpose()?,
+        };
         Ok(Arc::new(BucketedAggregateExec::new(
             input.clone().transform_up(restore_dictionaries).data()?,
-            exprs.collect::<Result<_>>()?,
+            exprs,
             Arc::new(prepared),
             message.partitions as usize,
         )))
@@ -133,19 +131,10 @@ impl PhysicalExtensionCodec for BehaviorCodec {
         context: &PhysicalExprEncodeCtx<'_>,
     ) -> Result<()> {
         let mut message = ExprMessage::default();
-        if let Some(UtcDay(cast)) = expr.downcast_ref() {
+        if let Some(Day(cast)) = expr.downcast_ref() {
             message.day_cast =
                 Some(context.encode_child(&(Arc::new(cast.clone()) as PhysicalExprRef))?);
-        } else if let Some(has_bit) = expr.downcast_ref::<HasBit>() {
-            message.bit = Some(has_bit.bit.into());
-        } else if let Some(mask) = expr.downcast_ref::<Mask>() {
-            message.mask_field = Some((&mask.field).try_into()?);
-            message.mask_conditions = mask
-                .conditions
-                .iter()
-                .map(|test| context.encode_child(test))
-                .collect::<Result<_>>()?;
-        } else {
+        } else if !expr.is::<Encoded>() {
             return not_impl_err!("BehaviorCodec cannot encode {expr}");
         }
         bytes.extend(message.encode_to_vec());
@@ -161,31 +150,13 @@ impl PhysicalExtensionCodec for BehaviorCodec {
         let (Ok(message), [input]) = (ExprMessage::decode(bytes), inputs) else {
             return Err(damaged());
         };
-        match message {
-            ExprMessage { day_cast: Some(cast), .. } => {
-                let cast = context.decode(&cast)?;
-                Ok(Arc::new(UtcDay(cast.downcast_ref::<CastExpr>().ok_or_else(damaged)?.clone())))
-            }
-            ExprMessage { bit: Some(bit @ 0..8), .. } => {
-                Ok(mask::condition(input.clone(), bit as u8))
-            }
-            ExprMessage { mask_field: Some(field), mask_conditions, .. } => {
-                // The conditions see only their own column, and call no function.
-                let (field, task) = (Field::try_from(&field)?, TaskContext::default());
-                let (schema, context) =
-                    (Schema::new(vec![field.clone()]), PhysicalPlanDecodeContext::new(&task, self));
-                let decode = |test| {
-                    DefaultPhysicalProtoConverter {}.proto_to_physical_expr(test, &schema, &context)
-                };
-                let conditions = mask_conditions.iter().map(decode).collect::<Result<_>>()?;
-                Ok(Arc::new(Mask { text: input.clone(), field, conditions }))
-            }
-            _ => Err(damaged()),
-        }
+        let Some(cast) = message.day_cast else { return Ok(Encoded::of(input.clone())) };
+        let cast = context.decode(&cast)?;
+        Ok(Arc::new(Day(cast.downcast_ref::<CastExpr>().ok_or_else(damaged)?.clone())))
     }
 }
 
-/// DataFusion does not serialize a scan's reader, so a decoded scan would give its masks plain text.
+/// DataFusion does not serialize a scan's reader, so a decoded scan would read plain text.
 fn restore_dictionaries(plan: PlanRef) -> Result<Transformed<PlanRef>> {
     let scan = plan
         .downcast_ref::<DataSourceExec>()
@@ -194,8 +165,8 @@ fn restore_dictionaries(plan: PlanRef) -> Result<Transformed<PlanRef>> {
         .and_then(|(_, source)| source.projection())
         .into_iter()
         .flat_map(|outputs| outputs.iter());
-    let masks = outputs.filter_map(|output| output.expr.downcast_ref::<Mask>());
-    Ok(match with_dictionaries(&plan, masks.map(|mask| mask.field.name().clone()).collect()) {
+    let texts = outputs.filter(|output| output.expr.is::<Encoded>());
+    Ok(match with_dictionaries(&plan, texts.map(|output| output.alias.clone()).collect()) {
         Some(scan) => Transformed::yes(DataSourceExec::from_data_source(scan) as PlanRef),
         None => Transformed::no(plan),
     })

@@ -1,7 +1,7 @@
 //! A column of a run. Touching new memory takes longer than the work on it, so smaller is faster:
 //! 64-bit numbers that lie close together, as the times of a log do, are kept as 32-bit offsets.
 
-use std::ops::Range;
+use std::ops::{BitXor, Range};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -15,7 +15,15 @@ use crate::call::to_ticks;
 
 #[derive(Debug)]
 pub enum RunColumn {
-    Offsets { base: i64, offsets: Vec<u32> },
+    Offsets {
+        base: i64,
+        offsets: Vec<u32>,
+    },
+    /// Numbers that lie further apart, and the first of them as it came.
+    Numbers {
+        first: i64,
+        numbers: Vec<i64>,
+    },
     Plain(ArrayRef),
 }
 
@@ -24,9 +32,12 @@ impl RunColumn {
     pub fn new(values: &ArrayRef, places: &[u32]) -> Result<Self> {
         if matches!(values.data_type(), DataType::Int64 | DataType::Timestamp(..))
             && values.null_count() == 0
-            && let Some(column) = Self::offsets(to_ticks(values)?.values(), places)
+            && let ticks = to_ticks(values)?
+            && let Some(&first) = ticks.values().first()
         {
-            return Ok(column);
+            let numbers = || placed(ticks.values().iter().copied(), places);
+            let offsets = Self::offsets(ticks.values(), places);
+            return Ok(offsets.unwrap_or_else(|| Self::Numbers { first, numbers: numbers() }));
         }
         if let Some(masks) =
             values.as_primitive_opt::<UInt8Type>().filter(|masks| masks.null_count() == 0)
@@ -54,24 +65,28 @@ impl RunColumn {
         u32::try_from(all_bits).is_ok().then_some(Self::Offsets { base, offsets })
     }
 
+    /// The first value as it came, if this holds 64-bit numbers.
     pub fn base(&self) -> Option<i64> {
-        if let Self::Offsets { base, .. } = self { Some(*base) } else { None }
+        match self {
+            Self::Offsets { base, .. } => Some(base.wrapping_add(1 << 31)),
+            Self::Numbers { first, .. } => Some(*first),
+            Self::Plain(_) => None,
+        }
     }
 
     pub fn bytes(&self) -> usize {
         match self {
             Self::Offsets { offsets, .. } => size_of_val(&offsets[..]),
+            Self::Numbers { numbers, .. } => size_of_val(&numbers[..]),
             Self::Plain(values) => values.get_array_memory_size(),
         }
     }
 
-    /// The slices are too short for the processor to read ahead. Touching each of their cache lines
-    /// first lets it wait for many at once.
     fn prefetch(&self, rows: &Range<usize>) {
-        if let Self::Offsets { offsets, .. } = self {
-            std::hint::black_box(
-                offsets[rows.clone()].iter().step_by(16).fold(0, |all, offset| all ^ offset),
-            );
+        match self {
+            Self::Offsets { offsets, .. } => prefetch(&offsets[rows.clone()]),
+            Self::Numbers { numbers, .. } => prefetch(&numbers[rows.clone()]),
+            Self::Plain(_) => {}
         }
     }
 
@@ -92,6 +107,7 @@ impl RunColumn {
                                 .map(|&offset| base.wrapping_add(offset.into())),
                         );
                     }
+                    Self::Numbers { numbers: all, .. } => numbers.extend(&all[rows.clone()]),
                     Self::Plain(values) => arrays.push(values.slice(rows.start, rows.len())),
                 }
             }
@@ -107,8 +123,15 @@ impl RunColumn {
     }
 }
 
+/// The slices of a bucket are too short for the processor to read ahead. Touching each of their cache
+/// lines first lets it wait for many at once.
+fn prefetch<T: Copy + Default + BitXor<Output = T>>(values: &[T]) {
+    let lines = values.iter().step_by(64 / size_of::<T>());
+    std::hint::black_box(lines.fold(T::default(), |all, &value| all ^ value));
+}
+
 /// Reading in order and writing to a few hundred moving places is kinder to the cache than the reverse.
-fn placed<T: Copy + Default>(values: impl Iterator<Item = T>, places: &[u32]) -> Vec<T> {
+pub fn placed<T: Copy + Default>(values: impl Iterator<Item = T>, places: &[u32]) -> Vec<T> {
     let mut placed = vec![T::default(); places.len()];
     places.iter().zip(values).for_each(|(&place, value)| placed[place as usize] = value);
     placed

@@ -1,58 +1,82 @@
-//! `CAST(timestamp AS DATE)` as one division. Arrow builds a calendar date for each row.
+//! The date of a timestamp by arithmetic. Arrow builds a calendar date for each row.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Date32Type, FieldRef, Schema, TimeUnit};
+use datafusion::arrow::array::timezone::Tz;
+use datafusion::arrow::array::{Date32Array, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::CastExpr;
-use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::call::to_ticks;
+use crate::kernel::calendar::{Clock, Days};
 
 /// Some 200,000 years. Further out the cast may fail, and is left to say so.
 const MOST_DAYS: i64 = 73_000_000;
 
+/// Replaces each `CAST(timestamp AS DATE)` and `to_date(timestamp)`.
 pub fn speed_up_casts(expr: &PhysicalExprRef, input: &Schema) -> Result<PhysicalExprRef> {
     let wrap = |expr: PhysicalExprRef| {
-        let Some(cast) = expr.downcast_ref::<CastExpr>() else { return Ok(Transformed::no(expr)) };
-        let is_utc =
-            |zone: Option<Arc<str>>| zone.is_none_or(|zone| matches!(&*zone, "UTC" | "+00:00"));
-        Ok(match (cast.expr().data_type(input), cast.cast_type()) {
-            (Ok(DataType::Timestamp(_, zone)), DataType::Date32) if is_utc(zone.clone()) => {
-                Transformed::yes(Arc::new(UtcDay(cast.clone())) as PhysicalExprRef)
+        let call = expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| is_to_date(call));
+        let cast = match call.map(ScalarFunctionExpr::args) {
+            Some([time]) => {
+                Some(CastExpr::new_with_target_field(time.clone(), expr.return_field(input)?, None))
             }
-            _ => Transformed::no(expr),
+            _ => expr.downcast_ref::<CastExpr>().cloned(),
+        };
+        let is_day = |cast: &CastExpr| {
+            *cast.cast_type() == DataType::Date32
+                && matches!(cast.expr().data_type(input), Ok(DataType::Timestamp(..)))
+        };
+        Ok(match cast.filter(is_day) {
+            Some(cast) => Transformed::yes(Arc::new(Day(cast)) as PhysicalExprRef),
+            None => Transformed::no(expr),
         })
     };
     expr.clone().transform_up(wrap).data()
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct UtcDay(pub CastExpr);
+/// DataFusion's own function, and not a host's of the same name. Its type exists only with a feature.
+fn is_to_date(call: &ScalarFunctionExpr) -> bool {
+    call.name() == "to_date" && format!("{:?}", call.fun().inner()).starts_with("ToDateFunc")
+}
 
-impl fmt::Display for UtcDay {
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Day(pub CastExpr);
+
+impl fmt::Display for Day {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "utc_day({})", self.0.expr())
+        write!(formatter, "day({})", self.0.expr())
     }
 }
 
 /// The divisor is a constant, so that the compiler turns the division into a multiplication.
-fn days<const TICKS_PER_SECOND: i64>(ticks: &[i64]) -> Option<Vec<i32>> {
+fn days<const TICKS_PER_SECOND: i64>(ticks: &[i64], zone: Option<Tz>) -> Option<Vec<i32>> {
     let mut in_range = true;
-    let day = |ticks: &i64| {
-        let day = ticks.div_euclid(86_400 * TICKS_PER_SECOND);
+    let mut narrow = |day: i64| {
         in_range &= day.abs() <= MOST_DAYS;
         day as i32
     };
-    let days = ticks.iter().map(day).collect();
+    let days = match zone {
+        None => {
+            ticks.iter().map(|ticks| narrow(ticks.div_euclid(86_400 * TICKS_PER_SECOND))).collect()
+        }
+        Some(zone) => {
+            let mut days = Days::new(Clock { zone, ticks_per_second: TICKS_PER_SECOND as u64 });
+            ticks
+                .iter()
+                .map(|ticks| narrow(days.of_second(ticks.div_euclid(TICKS_PER_SECOND))))
+                .collect()
+        }
+    };
     in_range.then_some(days)
 }
 
-impl PhysicalExpr for UtcDay {
+impl PhysicalExpr for Day {
     fn return_field(&self, input: &Schema) -> Result<FieldRef> {
         self.0.return_field(input)
     }
@@ -60,18 +84,19 @@ impl PhysicalExpr for UtcDay {
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let times = self.0.expr().evaluate(batch)?.into_array(batch.num_rows())?;
         let ticks = to_ticks(&times)?;
-        let days = match times.data_type() {
-            DataType::Timestamp(TimeUnit::Second, _) => days::<1>(ticks.values()),
-            DataType::Timestamp(TimeUnit::Millisecond, _) => days::<1_000>(ticks.values()),
-            DataType::Timestamp(TimeUnit::Microsecond, _) => days::<1_000_000>(ticks.values()),
-            DataType::Timestamp(TimeUnit::Nanosecond, _) => days::<1_000_000_000>(ticks.values()),
-            _ => None,
+        let DataType::Timestamp(unit, zone) = times.data_type() else {
+            return self.0.evaluate(batch);
+        };
+        let zone = zone.as_deref().filter(|zone| !matches!(*zone, "UTC" | "+00:00"));
+        let (ticks, zone) = (ticks.values(), zone.map(str::parse).transpose()?);
+        let days = match unit {
+            TimeUnit::Second => days::<1>(ticks, zone),
+            TimeUnit::Millisecond => days::<1_000>(ticks, zone),
+            TimeUnit::Microsecond => days::<1_000_000>(ticks, zone),
+            TimeUnit::Nanosecond => days::<1_000_000_000>(ticks, zone),
         };
         let Some(days) = days else { return self.0.evaluate(batch) };
-        let days = datafusion::arrow::array::PrimitiveArray::<Date32Type>::new(
-            days.into(),
-            times.nulls().cloned(),
-        );
+        let days = Date32Array::new(days.into(), times.nulls().cloned());
         Ok(ColumnarValue::Array(Arc::new(days)))
     }
 

@@ -19,44 +19,63 @@ use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::arrow::{
     ARROW_SCHEMA_META_KEY, encode_arrow_schema, parquet_column, parquet_to_arrow_schema,
 };
+use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{
-    FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder,
+    ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder,
 };
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
-/// A larger dictionary has more values than a batch has rows, or has overflowed into plain pages.
-const LARGEST_DICTIONARY: i64 = 64 << 10;
+use super::encoded::Encoded;
+use super::narrow::InputExprs;
+use super::shape::{column, replace};
+use super::util::PlanRef;
 
-/// `plan` with these `outputs` and with the `tested` columns read as dictionaries, if it is a scan of Parquet.
-pub fn scan(
-    plan: &Arc<dyn ExecutionPlan>,
-    outputs: Vec<ProjectionExpr>,
-    tested: Vec<String>,
-) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-    let Some(config) = with_dictionaries(plan, tested) else { return Ok(None) };
-    let source = config.try_swapping_with_projection(&outputs.into())?;
-    Ok(source.map(|source| Arc::new(DataSourceExec::new(source)) as _))
+/// If `plan` scans Parquet, the scan with its texts as dictionaries, and what `exprs` are over that.
+pub fn read_dictionaries(plan: PlanRef, exprs: InputExprs) -> Result<(PlanRef, InputExprs)> {
+    let (schema, mut outputs, mut texts) = (plan.schema(), Vec::new(), Vec::new());
+    for (index, field) in schema.fields().iter().enumerate() {
+        let mut output = column(&schema, index);
+        if field.data_type().is_string() {
+            output = Encoded::of(output);
+            texts.push(field.name().clone());
+        }
+        outputs.push(ProjectionExpr::new(output, field.name()));
+    }
+    let scan = with_dictionaries(&plan, texts)
+        .map(|scan| scan.try_swapping_with_projection(&outputs.into()));
+    let Some(scan) = scan.transpose()?.flatten() else { return Ok((plan, exprs)) };
+    let decode = |part: PhysicalExprRef| {
+        let field = part.return_field(&schema)?;
+        Ok(match field.data_type().is_string() {
+            true => Arc::new(CastExpr::new_with_target_field(part, field, None)),
+            false => part,
+        })
+    };
+    let exprs = exprs.try_map(|expr| replace(expr, |part| part.is::<Column>(), decode))?;
+    Ok((Arc::new(DataSourceExec::new(scan)), exprs))
 }
 
-/// The scan of `plan` with the `tested` columns read as dictionaries, if it is a scan of Parquet.
+/// The scan of `plan` with the `texts` read as dictionaries, if it is a scan of Parquet.
 pub fn with_dictionaries(
     plan: &Arc<dyn ExecutionPlan>,
-    tested: Vec<String>,
+    texts: Vec<String>,
 ) -> Option<FileScanConfig> {
     let parquet = plan
         .downcast_ref::<DataSourceExec>()
         .and_then(DataSourceExec::downcast_to_file_source::<ParquetSource>);
-    let (config, source) = parquet.filter(|_| !tested.is_empty())?;
+    let (config, source) = parquet.filter(|_| !texts.is_empty())?;
     let is_plain = source.table_parquet_options().crypto == Default::default();
     let stock = source.parquet_file_reader_factory().filter(|_| is_plain)?;
     let readers = DictionaryReaders {
         stock: stock.clone(),
-        hints: Arc::new(Hints { columns: tested, last: Mutex::default() }),
+        hints: Arc::new(Hints { columns: texts, last: Mutex::default() }),
     };
     let source: Arc<dyn FileSource> =
         Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(readers)));
@@ -85,18 +104,14 @@ impl Hints {
     fn amend(&self, metadata: &ParquetMetaData) -> ParquetResult<ParquetMetaData> {
         let file = metadata.file_metadata();
         let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-        let has_small_dictionaries = |(leaf, _)| {
-            metadata.row_groups().iter().map(|group| group.column(leaf)).all(|chunk| {
-                chunk.dictionary_page_offset().is_some_and(|start| {
-                    chunk.data_page_offset().saturating_sub(start) <= LARGEST_DICTIONARY
-                })
-            })
+        let has_dictionaries = |(leaf, _)| {
+            metadata.row_groups().iter().all(|group| is_all_dictionary(group.column(leaf)))
         };
         let hint = |field: &FieldRef| {
             let is_wanted = field.data_type().is_string()
                 && self.columns.iter().any(|name| name.eq_ignore_ascii_case(field.name()))
                 && parquet_column(file.schema_descr(), &schema, field.name())
-                    .is_some_and(has_small_dictionaries);
+                    .is_some_and(has_dictionaries);
             let dictionary =
                 DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
             field.as_ref().clone().with_data_type(if is_wanted {
@@ -123,6 +138,16 @@ impl Hints {
             .set_column_index(metadata.column_index().cloned())
             .set_offset_index(metadata.offset_index().cloned())
             .build())
+    }
+}
+
+/// A writer goes on with plain pages once a dictionary is full. The reader would hash each of their
+/// rows into a new dictionary, which gives the right values, but slowly.
+fn is_all_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    let codes = [Encoding::RLE_DICTIONARY, Encoding::PLAIN_DICTIONARY];
+    match chunk.page_encoding_stats_mask() {
+        Some(pages) => codes.into_iter().any(|encoding| pages.is_only(encoding)),
+        None => chunk.dictionary_page_offset().is_some(),
     }
 }
 

@@ -244,7 +244,7 @@ impl Queue {
         let mut scatter = Scatter::new(self.execution.clone(), bucket_files.clone(), splits)?;
         let mut batches = self.read(&work.source)?;
         while let Some((content, batch)) = batches.try_next().await? {
-            scatter.push(content, batch).await?;
+            scatter.push(content, batch, None).await?;
         }
         scatter.finish().await?;
         let parts = bucket_files.finish().await?;

@@ -39,30 +39,36 @@ impl KeySubset {
     }
 
     /// This set's copy of some `columns`, which start with the keys and lack the id.
-    pub fn rows(&self, mut columns: Vec<ArrayRef>, schema: &SchemaRef) -> Result<RecordBatch> {
+    pub fn columns(&self, mut columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
         let rows = columns[0].len();
         for (key, _) in columns.iter_mut().zip(&self.omits).filter(|&(_, &omitted)| omitted) {
             *key = new_null_array(key.data_type(), rows);
         }
         columns.insert(self.omits.len(), self.id.to_array_of_size(rows)?);
-        Ok(RecordBatch::try_new(schema.clone(), columns)?)
+        Ok(columns)
     }
 }
 
-/// A set without keys has a result even if there is no row.
+/// A set without keys has a result even if there is no row, and so has a query without GROUP BY.
 pub fn results_without_rows(
     sets: &[KeySubset],
     aggregation: &AggregateExec,
     results: &SchemaRef,
 ) -> Result<Option<RecordBatch>> {
-    let mut totals = Vec::new();
-    for set in sets.iter().filter(|set| !set.omits.contains(&false)) {
-        let keys = results.fields().iter().take(set.omits.len());
-        let mut columns = Vec::from_iter(keys.map(|key| new_null_array(key.data_type(), 1)));
+    let keys = &results.fields()[..aggregation.group_expr().expr().len()];
+    let total = || {
+        let mut columns = Vec::from_iter(keys.iter().map(|key| new_null_array(key.data_type(), 1)));
         for call in aggregation.aggr_expr() {
             columns.push(call.create_accumulator()?.evaluate()?.to_array()?);
         }
-        totals.push(set.rows(columns, results)?);
+        Result::<_>::Ok(columns)
+    };
+    if sets.is_empty() && keys.is_empty() {
+        return Ok(Some(RecordBatch::try_new(results.clone(), total()?)?));
+    }
+    let mut totals = Vec::new();
+    for set in sets.iter().filter(|set| !set.omits.contains(&false)) {
+        totals.push(RecordBatch::try_new(results.clone(), set.columns(total()?)?)?);
     }
     Ok((!totals.is_empty()).then(|| concat_batches(results, &totals)).transpose()?)
 }

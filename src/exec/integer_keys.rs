@@ -51,7 +51,7 @@ impl IntegerKeys {
     }
 
     #[inline]
-    fn group(&mut self, key: i64) -> usize {
+    pub fn group(&mut self, key: i64) -> usize {
         let slot = self.slot(key);
         if self.slots[slot] == VACANT { self.add(slot, key) } else { self.slots[slot] as usize }
     }
@@ -70,7 +70,7 @@ impl IntegerKeys {
         self.keys.len() - 1
     }
 
-    fn null_group(&mut self) -> usize {
+    pub fn null_group(&mut self) -> usize {
         *self.null_group.get_or_insert_with(|| {
             self.keys.push(0);
             self.keys.len() - 1

@@ -14,25 +14,33 @@
 #[cfg(feature = "proto")]
 mod codec;
 mod column;
+mod conditions;
 mod day;
 #[cfg(feature = "parquet")]
 mod dictionary;
 mod drain;
-mod execution;
-mod grouping_sets;
-mod integer_keys;
 #[cfg(feature = "parquet")]
-mod mask;
+mod encoded;
+mod execution;
+mod fold;
+mod grouping_sets;
+mod hashed_id;
+mod integer_keys;
+mod keys;
+mod narrow;
 mod operator;
 mod prepared;
-#[cfg(feature = "parquet")]
-mod push_down;
 mod rule;
 mod run;
 mod scatter;
+mod selection;
 mod settings;
+mod shape;
 mod spill;
+mod staging;
+mod steps;
 mod table;
+mod text_keys;
 mod util;
 
 #[cfg(feature = "proto")]

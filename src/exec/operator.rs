@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
+use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::common::{DataFusionError, Result, Statistics, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_plan::coop::make_cooperative;
@@ -16,6 +17,7 @@ use datafusion::physical_plan::execution_plan::{
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
 };
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
@@ -26,6 +28,7 @@ use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 
 use super::drain::Queue;
 use super::execution::Execution;
+use super::narrow::{InputExprs, NarrowRows, Narrower};
 use super::prepared::PreparedAggregation;
 use super::run::Content;
 use super::scatter::Scatter;
@@ -41,7 +44,7 @@ type Scattering = Shared<BoxFuture<'static, Result<Arc<Queue>, Arc<DataFusionErr
 /// [`BehaviorAggregates`](super::BehaviorAggregates) plans it in place of both stages of an `AggregateExec`.
 pub struct BucketedAggregateExec {
     input: Arc<dyn ExecutionPlan>,
-    pub(super) exprs: Vec<PhysicalExprRef>,
+    pub(super) exprs: InputExprs,
     pub(super) prepared: Arc<PreparedAggregation>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -52,7 +55,7 @@ pub struct BucketedAggregateExec {
 impl BucketedAggregateExec {
     pub(super) fn new(
         input: Arc<dyn ExecutionPlan>,
-        exprs: Vec<PhysicalExprRef>,
+        exprs: InputExprs,
         prepared: Arc<PreparedAggregation>,
         partitions: usize,
     ) -> Self {
@@ -87,8 +90,8 @@ impl BucketedAggregateExec {
         let bucket_files = Arc::new(BucketFiles::new(execution.disk.clone()));
         let mut readers = Vec::new();
         for partition in 0..inputs {
-            let (input, exprs, execution) =
-                (self.input.clone(), self.exprs.clone(), execution.clone());
+            let (input, execution) = (self.input.clone(), execution.clone());
+            let mut narrower = Narrower::new(self.prepared.clone(), &self.exprs, input.schema())?;
             let mut scatter = Scatter::new(execution.clone(), bucket_files.clone(), 0)?;
             let timer = MetricBuilder::new(&self.metrics).elapsed_compute(partition);
             readers.push(async move {
@@ -96,8 +99,9 @@ impl BucketedAggregateExec {
                     make_cooperative(input.execute(partition, execution.context.clone())?);
                 while let Some(batch) = batches.try_next().await? {
                     let _timing = timer.timer();
-                    for rows in execution.prepared.evaluate(&exprs, &batch)? {
-                        scatter.push(Content::Rows, rows).await?;
+                    let NarrowRows { batches, spare } = narrower.narrow(&batch)?;
+                    for rows in batches {
+                        scatter.push(Content::Rows, rows, spare.as_ref()).await?;
                     }
                 }
                 scatter.finish().await.map(|()| scatter)
@@ -129,11 +133,13 @@ impl fmt::Debug for BucketedAggregateExec {
 
 impl DisplayAs for BucketedAggregateExec {
     fn fmt_as(&self, format: DisplayFormatType, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let filter = self.exprs.filter.iter().map(|filter| format!("filter={filter}"));
+        let parts = Vec::from_iter([self.prepared.description.clone()].into_iter().chain(filter));
         match format {
             DisplayFormatType::TreeRender => {
-                write!(formatter, "{}", self.prepared.description.replacen("], aggr", "]\naggr", 1))
+                write!(formatter, "{}", parts.join("\n").replacen("], aggr", "]\naggr", 1))
             }
-            _ => write!(formatter, "{}: {}", self.name(), self.prepared.description),
+            _ => write!(formatter, "{}: {}", self.name(), parts.join(", ")),
         }
     }
 }
@@ -167,7 +173,25 @@ impl ExecutionPlan for BucketedAggregateExec {
         &self,
         visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        apply_expression_roots(&self.exprs, visit)
+        apply_expression_roots(self.exprs.iter(), visit)
+    }
+
+    fn child_stats_requests(&self, _: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(None)]
+    }
+
+    /// At most a group for each row, as DataFusion takes it for its own aggregate.
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let shares = args.partition().map_or(1, |_| self.partitions());
+        let rows = match self.prepared.keys {
+            0 => Precision::Inexact(1),
+            _ => inputs[0].num_rows.to_inexact().map(|rows| rows.div_ceil(shares)),
+        };
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

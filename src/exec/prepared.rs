@@ -17,19 +17,23 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch, UInt8Array, UInt64Array};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::grouping_sets::{KeySubset, results_without_rows};
-use super::util::{conform, intern};
+use super::hashed_id::{IdHash, hashed_text};
+use super::keys::is_coded;
+use super::util::intern;
 use crate::functions::aggregate::AggregateSpec;
+use crate::functions::row_filter::{RowFilter, join_all};
 use crate::kernel::event::MAX_CONDITIONS;
-use crate::state::{GroupState, pack_narrow, pack_wide};
+use crate::state::GroupState;
 
 #[derive(Debug)]
 pub struct PreparedAggregation {
@@ -38,14 +42,21 @@ pub struct PreparedAggregation {
     pub source: AggregateExec,
     /// The number of key columns. With grouping sets, the set's id is the last key.
     pub keys: usize,
-    sets: Vec<KeySubset>,
-    columns: Vec<ColumnSource>,
+    /// As a table of groups gives them.
+    pub key_types: Vec<DataType>,
+    /// Whether runs hold each distinct key once. The keys in `rows` are then dictionaries.
+    pub is_coded: bool,
+    pub sets: Vec<KeySubset>,
+    pub columns: Vec<ColumnSource>,
+    /// Two expressions, unless some call needs all rows. A row that meets the first and not the second
+    /// tells the calls only what any other such row of its group would.
+    pub needs: Option<[usize; 2]>,
     pub calls: Vec<PreparedCall>,
     pub rows: SchemaRef,
     /// The keys, then the partial state of each call.
     pub states: SchemaRef,
     pub results: SchemaRef,
-    /// The results if the input is empty, which only grouping sets have.
+    /// The results if the input is empty, which only aggregations without a key have.
     pub without_rows: Option<RecordBatch>,
     /// About what a group takes before it has a row.
     pub group_bytes: usize,
@@ -55,8 +66,10 @@ pub struct PreparedAggregation {
 
 /// Where a column of a row comes from, by position among the operator's expressions.
 #[derive(Debug, PartialEq)]
-enum ColumnSource {
+pub enum ColumnSource {
     Value(usize),
+    /// The one id of the bitmap that would be made of this text.
+    HashedId(usize, IdHash),
     Mask(Vec<usize>),
     SetId(DataType),
 }
@@ -138,12 +151,34 @@ impl RowBuilder {
         };
         let (arguments, bound) = aggregate.bind_physical(&exprs, &types, call.is_distinct())?;
         let (layout, blank) = (arguments.layout(), bound.state);
-        let columns = layout.columns.iter().map(|&index| self.value(&exprs[index])).collect();
+        // The calls that do without `to_bitmap` take an id for its bitmap, and NULL for an empty one.
+        let takes_ids = aggregate.simplify_first.is_some();
+        let mut column = |&index: &usize| match hashed_text(&exprs[index]) {
+            Some((text, hash)) if takes_ids && index == 0 => {
+                let source = ColumnSource::HashedId(intern(&mut self.exprs, text.clone()), hash);
+                self.column(source)
+            }
+            _ => self.value(&exprs[index]),
+        };
+        let columns = layout.columns.iter().map(&mut column).collect();
         let words = layout.conditions.chunks(MAX_CONDITIONS);
         let masks =
             words.map(|word| self.mask(word.iter().map(|&index| exprs[index].clone()))).collect();
         Ok(CallInputs::Behavior { blank, columns, masks })
     }
+}
+
+/// The expressions of [`PreparedAggregation::needs`].
+fn needs(aggregation: &AggregateExec, input: &Schema) -> Result<Option<[PhysicalExprRef; 2]>> {
+    let (mut usable, mut needed) = (Vec::new(), Vec::new());
+    for (call, filter) in aggregation.aggr_expr().iter().zip(aggregation.filter_expr()) {
+        let Some(rows) = RowFilter::of_physical(call, filter.clone(), input)? else {
+            return Ok(None);
+        };
+        usable.extend((rows.unmatched != rows.without_rows).then_some(rows.usable));
+        needed.push(rows.needed);
+    }
+    Ok(Some([join_all(&usable, Operator::And), join_all(&needed, Operator::Or)]))
 }
 
 /// Dictionaries of different batches do not mix well, so rows hold their values.
@@ -174,18 +209,27 @@ impl PreparedAggregation {
             calls.push(PreparedCall { inputs, filter, state_fields: call.state_fields()? });
         }
 
-        let RowBuilder { exprs, columns, .. } = builder;
+        let RowBuilder { mut exprs, columns, .. } = builder;
+        let needs = needs(first, &input)?.map(|tests| tests.map(|test| intern(&mut exprs, test)));
         let field = |source: &ColumnSource| match source {
             ColumnSource::Value(expr) => Ok(stored(&exprs[*expr].data_type(&input)?)),
             ColumnSource::Mask(conditions) if conditions.len() <= 8 => Ok(stored(&DataType::UInt8)),
-            ColumnSource::Mask(_) => Ok(stored(&DataType::UInt64)),
+            ColumnSource::Mask(_) | ColumnSource::HashedId(..) => Ok(stored(&DataType::UInt64)),
             ColumnSource::SetId(data_type) => Ok(stored(data_type)),
         };
-        let rows = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
+        let mut rows = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
+        let mut key_types = Vec::from_iter(rows[..keys].iter().map(|key| key.data_type().clone()));
+        let is_coded = is_coded(&key_types);
+        for (key, field) in key_types.iter_mut().zip(&mut rows).filter(|_| is_coded) {
+            if key.is_string() {
+                *key = DataType::LargeUtf8;
+            }
+            field.set_data_type(DataType::Dictionary(DataType::Int32.into(), key.clone().into()));
+        }
         let states =
-            calls.iter().flat_map(|call| &call.state_fields).map(|field| stored(field.data_type()));
+            calls.iter().flat_map(|call| &call.state_fields).map(|field| field.data_type());
         let states =
-            Arc::new(Schema::new(Vec::from_iter(rows[..keys].iter().cloned().chain(states))));
+            Arc::new(Schema::new(Vec::from_iter(key_types.iter().chain(states).map(stored))));
 
         let key_names = first.group_expr().expr().iter().map(|(_, name)| name.as_str());
         let call_names =
@@ -202,6 +246,9 @@ impl PreparedAggregation {
                 without_rows: results_without_rows(&sets, first, &results)?,
                 group_bytes,
                 keys,
+                key_types,
+                is_coded,
+                needs,
                 sets,
                 columns,
                 calls,
@@ -212,33 +259,5 @@ impl PreparedAggregation {
             },
             exprs,
         ))
-    }
-
-    /// The rows for a batch of the input: one batch, or one for each grouping set.
-    pub fn evaluate(
-        &self,
-        exprs: &[PhysicalExprRef],
-        input: &RecordBatch,
-    ) -> Result<Vec<RecordBatch>> {
-        let evaluate = |expr: &PhysicalExprRef| expr.evaluate(input)?.into_array(input.num_rows());
-        let values = exprs.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
-        let column = |(source, field): (&ColumnSource, &FieldRef)| match source {
-            ColumnSource::Value(expr) => Some(conform(&values[*expr], field.data_type())),
-            ColumnSource::Mask(conditions) => {
-                let conditions: Vec<_> =
-                    conditions.iter().map(|&expr| values[expr].as_boolean()).collect();
-                Some(Ok(match field.data_type() {
-                    DataType::UInt8 => Arc::new(UInt8Array::from(pack_narrow(&conditions))) as _,
-                    _ => Arc::new(UInt64Array::from(pack_wide(&conditions))) as _,
-                }))
-            }
-            ColumnSource::SetId(_) => None,
-        };
-        let columns = self.columns.iter().zip(self.rows.fields()).filter_map(column);
-        let columns = columns.collect::<Result<Vec<_>>>()?;
-        if self.sets.is_empty() {
-            return Ok(vec![RecordBatch::try_new(self.rows.clone(), columns)?]);
-        }
-        self.sets.iter().map(|set| set.rows(columns.clone(), &self.rows)).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, config_err};
@@ -18,9 +19,12 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
 
 use super::day::speed_up_casts;
+use super::fold::fold;
+use super::narrow::InputExprs;
 use super::operator::BucketedAggregateExec;
 use super::prepared::PreparedAggregation;
 use super::settings::BehaviorSettings;
+use super::shape::is_text_dictionary;
 use super::util::{PlanRef, is_volatile, with_child};
 use crate::functions::aggregate::Udaf;
 
@@ -54,7 +58,7 @@ pub fn install(builder: &mut SessionStateBuilder) -> Result<()> {
 }
 
 /// The physical rule that plans a GROUP BY with one of our functions as a [`BucketedAggregateExec`],
-/// and speeds up the scan below it.
+/// and speeds up the scan below it. It does the same for a DISTINCT of text in Parquet files.
 ///
 /// That operator promises no order and no partitioning. So the rule must run before
 /// `EnsureRequirements`, which adds what the operators above it need; [`install`] puts it there.
@@ -93,49 +97,63 @@ fn replan(plan: &PlanRef, config: &ConfigOptions) -> Result<Option<PlanRef>> {
     };
     let Some(first) = first.filter(|first| is_understood(first)) else { return Ok(None) };
     let input = tune_input(first.input(), config)?;
-    let schema = input.schema();
-
-    if first.group_expr().is_empty() {
-        // One group needs no buckets.
-        let tune = |call: &Arc<AggregateFunctionExpr>| {
-            let exprs = call
-                .expressions()
-                .iter()
-                .map(|expr| speed_up_casts(expr, &schema))
-                .collect::<Result<_>>()?;
-            Ok(call.with_new_expressions(exprs, Vec::new()).map_or(call.clone(), Arc::new))
-        };
-        let calls = first.aggr_expr().iter().map(tune).collect::<Result<Vec<_>>>()?;
-        let tuned = with_child(Arc::new(first.with_new_aggr_exprs(calls)), input)?;
-        return Ok(Some(if std::ptr::eq(first, last) {
-            tuned
-        } else {
-            with_child(plan.clone(), tuned)?
-        }));
+    if let Some(operator) = bucketed(first, plan.schema(), input.clone(), config)? {
+        return Ok(Some(operator));
     }
+    if first.aggr_expr().is_empty() {
+        return Ok(None);
+    }
+    let tune = |call: &Arc<AggregateFunctionExpr>| {
+        let exprs = call.expressions();
+        let exprs = exprs.iter().map(|expr| speed_up_casts(expr, &input.schema()));
+        let tuned = call.with_new_expressions(exprs.collect::<Result<_>>()?, Vec::new());
+        Ok(tuned.map_or(call.clone(), Arc::new))
+    };
+    let calls = first.aggr_expr().iter().map(tune).collect::<Result<Vec<_>>>()?;
+    let tuned = with_child(Arc::new(first.with_new_aggr_exprs(calls)), input)?;
+    Ok(Some(if std::ptr::eq(first, last) { tuned } else { with_child(plan.clone(), tuned)? }))
+}
 
-    let (prepared, exprs) = PreparedAggregation::new(first, plan.schema())?;
-    let exprs =
-        exprs.iter().map(|expr| speed_up_casts(expr, &schema)).collect::<Result<Vec<_>>>()?;
-    #[cfg(feature = "parquet")]
-    let (input, exprs) = super::push_down::push_down(&input, &exprs)?.unwrap_or((input, exprs));
-    Ok(Some(Arc::new(BucketedAggregateExec::new(
-        input,
-        exprs,
-        Arc::new(prepared),
-        config.execution.target_partitions,
-    ))))
+/// Our operator in place of an aggregation's `first` stage and its last, where that is faster.
+fn bucketed(
+    first: &AggregateExec,
+    results: SchemaRef,
+    input: PlanRef,
+    config: &ConfigOptions,
+) -> Result<Option<PlanRef>> {
+    let (has_keys, calls) = (!first.group_expr().expr().is_empty(), first.aggr_expr());
+    let is_ours = |call: &Arc<AggregateFunctionExpr>| Udaf::of(call.fun()).is_some();
+    if !has_keys && (first.group_expr().has_grouping_set() || !calls.iter().all(is_ours)) {
+        return Ok(None);
+    }
+    let (prepared, exprs) = PreparedAggregation::new(first, results)?;
+    let (input, exprs) = fold(input, InputExprs { exprs, filter: None })?;
+    let schema = input.schema();
+    let exprs = exprs.try_map(|expr| speed_up_casts(expr, &schema))?;
+    // One group needs no buckets, and a DISTINCT no state. They gain only from a scan's dictionaries.
+    let has_dictionaries = input.is::<DataSourceExec>()
+        && schema.fields().iter().any(|field| is_text_dictionary(field.data_type()));
+    let gains = match calls {
+        [] => has_dictionaries && prepared.is_coded,
+        _ => has_dictionaries || has_keys,
+    };
+    let partitions = if has_keys { config.execution.target_partitions } else { 1 };
+    Ok(gains.then(|| {
+        Arc::new(BucketedAggregateExec::new(input, exprs, Arc::new(prepared), partitions)) as _
+    }))
 }
 
 fn is_understood(aggregation: &AggregateExec) -> bool {
     let calls = aggregation.aggr_expr();
-    let Some(ours) = calls.iter().find_map(|call| Udaf::of(call.fun())) else { return false };
+    let ours = calls.iter().find_map(|call| Udaf::of(call.fun()));
     // DataFusion streams sorted input, and keeps the totals of grouping sets small. But it builds
     // the results of thousands of groups at once, which only our operator can fit to a limit.
     let suits_datafusion = aggregation.group_expr().has_grouping_set()
         || (!aggregation.group_expr().is_empty()
             && *aggregation.input_order_mode() == InputOrderMode::Sorted);
-    (!suits_datafusion || ours.allowance.bytes().is_some())
+    let is_distinct = calls.is_empty() && !aggregation.group_expr().is_empty();
+    (ours.is_some() || is_distinct)
+        && (!suits_datafusion || ours.is_some_and(|ours| ours.allowance.bytes().is_some()))
         && calls.iter().all(|call| call.order_bys().is_empty())
         && aggregation.limit_options().is_none()
         && !is_volatile(aggregation)

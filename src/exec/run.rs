@@ -1,13 +1,14 @@
 //! A batch that is sorted by bucket, so that each bucket is a slice of it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
-use datafusion::common::Result;
+use datafusion::arrow::array::{ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, SchemaRef, UInt16Type};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::{Result, internal_err};
 
-use super::column::RunColumn;
+use super::column::{RunColumn, placed};
 
 /// With 100 million rows a bucket still fits the last level of the cache.
 pub const BUCKETS: usize = 256;
@@ -27,32 +28,49 @@ pub enum Content {
 pub struct Run {
     pub content: Content,
     schema: SchemaRef,
+    /// All columns, or those after the `coded` keys.
     columns: Vec<RunColumn>,
+    coded: Option<CodedKeys>,
     /// Where each bucket starts, and where the last one ends.
     bounds: Vec<u32>,
     pub bytes: usize,
 }
 
-impl Run {
-    /// Sorts by the hash of the first `keys` columns, and keeps the order within a bucket. Each
-    /// `round` has its own seed, so that a split spreads a bucket's keys. No hash table uses these
-    /// seeds, or all keys of a bucket would fall into a few of its slots.
-    pub fn new(content: Content, batch: &RecordBatch, keys: usize, round: u64) -> Result<Self> {
-        let (hasher, mut hashes) = (RandomState::with_seed(0xb0c4_e75e_ed00 + round), Vec::new());
-        let mut buckets = Vec::with_capacity(batch.num_rows());
-        for start in (0..batch.num_rows()).step_by(HASHED_AT_ONCE) {
-            hashes.clear();
-            hashes.resize(HASHED_AT_ONCE.min(batch.num_rows() - start), 0);
-            let keys = batch.columns()[..keys]
-                .iter()
-                .map(|key| key.slice(start, hashes.len()))
-                .collect::<Vec<_>>();
-            create_hashes(&keys, &hasher, &mut hashes)?;
-            buckets.extend(
-                hashes.iter().map(|hash| (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8),
-            );
-        }
+/// Each distinct key of a run once, sorted by bucket as its rows are.
+#[derive(Debug)]
+struct CodedKeys {
+    columns: Vec<RunColumn>,
+    bounds: Vec<u32>,
+    /// For each row, the position of its key.
+    codes: Vec<u16>,
+}
 
+/// The bucket of each of so many rows. Each `round` has its own seed, so that a split spreads a
+/// bucket's keys. No hash table uses these seeds, or all keys of a bucket would fall into a few of
+/// its slots.
+fn buckets(keys: &[ArrayRef], rows: usize, round: u64) -> Result<Vec<u8>> {
+    let (hasher, mut hashes) = (RandomState::with_seed(0xb0c4_e75e_ed00 + round), Vec::new());
+    let mut buckets = Vec::with_capacity(rows);
+    for start in (0..rows).step_by(HASHED_AT_ONCE) {
+        hashes.clear();
+        hashes.resize(HASHED_AT_ONCE.min(rows - start), 0);
+        let keys = Vec::from_iter(keys.iter().map(|key| key.slice(start, hashes.len())));
+        create_hashes(&keys, &hasher, &mut hashes)?;
+        buckets.extend(
+            hashes.iter().map(|hash| (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8),
+        );
+    }
+    Ok(buckets)
+}
+
+/// A counting sort by bucket.
+struct Order {
+    bounds: Vec<u32>,
+    places: Vec<u32>,
+}
+
+impl Order {
+    fn new(buckets: &[u8]) -> Self {
         let mut next = [0_u32; BUCKETS];
         buckets.iter().for_each(|&bucket| next[usize::from(bucket)] += 1);
         let rows = next.iter_mut().fold(0, |start, slot| start + std::mem::replace(slot, start));
@@ -61,24 +79,78 @@ impl Run {
             let slot = &mut next[usize::from(bucket)];
             std::mem::replace(slot, *slot + 1)
         };
-        let places: Vec<_> = buckets.iter().map(place).collect();
+        Self { bounds, places: buckets.iter().map(place).collect() }
+    }
 
-        let columns = batch
-            .columns()
+    fn sort(&self, columns: &[ArrayRef]) -> Result<Vec<RunColumn>> {
+        columns.iter().map(|column| RunColumn::new(column, &self.places)).collect()
+    }
+}
+
+fn bytes(columns: &[RunColumn]) -> usize {
+    columns.iter().map(RunColumn::bytes).sum::<usize>() + size_of::<[u32; BUCKETS]>()
+}
+
+fn between(bounds: &[u32], buckets: &Range<usize>) -> Range<usize> {
+    bounds[buckets.start] as usize..bounds[buckets.end] as usize
+}
+
+impl Run {
+    /// Sorts by the hash of the first `keys` columns, and keeps the order within a bucket.
+    pub fn new(content: Content, batch: &RecordBatch, keys: usize, round: u64) -> Result<Self> {
+        let order = Order::new(&buckets(&batch.columns()[..keys], batch.num_rows(), round)?);
+        let (columns, schema) = (order.sort(batch.columns())?, batch.schema());
+        Ok(Self {
+            content,
+            schema,
+            bytes: bytes(&columns),
+            columns,
+            coded: None,
+            bounds: order.bounds,
+        })
+    }
+
+    /// The same for `rows` whose first column holds positions among the distinct `keys`. In `schema`
+    /// each key is a dictionary.
+    pub fn coded(
+        schema: SchemaRef,
+        keys: &[ArrayRef],
+        rows: &RecordBatch,
+        round: u64,
+    ) -> Result<Self> {
+        let key_buckets = buckets(keys, keys[0].len(), round)?;
+        let codes = rows
+            .column(0)
+            .as_primitive::<UInt16Type>()
+            .values()
             .iter()
-            .map(|column| RunColumn::new(column, &places))
-            .collect::<Result<Vec<_>>>()?;
-        let bytes = columns.iter().map(RunColumn::bytes).sum::<usize>() + size_of_val(&next);
-        Ok(Self { content, schema: batch.schema(), columns, bounds, bytes })
+            .map(|&code| usize::from(code));
+        let key_order = Order::new(&key_buckets);
+        let order = Order::new(&Vec::from_iter(codes.clone().map(|code| key_buckets[code])));
+        let coded = CodedKeys {
+            columns: key_order.sort(keys)?,
+            codes: placed(codes.map(|code| key_order.places[code] as u16), &order.places),
+            bounds: key_order.bounds,
+        };
+        let columns = order.sort(&rows.columns()[1..])?;
+        let bytes = bytes(&columns) + bytes(&coded.columns) + size_of_val(&coded.codes[..]);
+        Ok(Self {
+            content: Content::Rows,
+            schema,
+            columns,
+            coded: Some(coded),
+            bounds: order.bounds,
+            bytes,
+        })
     }
 
     /// Sorting runs by this brings a log's times nearly back into order, which kernels sort faster.
     pub fn position(&self, keys: usize) -> Option<i64> {
-        self.columns[keys..].iter().find_map(RunColumn::base)
+        self.columns[if self.coded.is_some() { 0 } else { keys }..].iter().find_map(RunColumn::base)
     }
 
     fn range(&self, buckets: &Range<usize>) -> Range<usize> {
-        self.bounds[buckets.start] as usize..self.bounds[buckets.end] as usize
+        between(&self.bounds, buckets)
     }
 
     pub fn rows(&self, buckets: &Range<usize>) -> usize {
@@ -94,13 +166,35 @@ impl Run {
     pub fn gather(runs: &[Self], buckets: &Range<usize>) -> Result<Option<RecordBatch>> {
         let runs: Vec<_> = runs.iter().filter(|run| run.rows(buckets) > 0).collect();
         let Some(schema) = runs.first().map(|run| &run.schema) else { return Ok(None) };
-        let column = |(index, field): (usize, &FieldRef)| {
-            RunColumn::gather(
-                &Vec::from_iter(runs.iter().map(|run| (&run.columns[index], run.range(buckets)))),
-                field.data_type(),
-            )
-        };
-        let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
+        let mut columns = Self::gather_keys(&runs, buckets)?;
+        for (index, field) in schema.fields()[columns.len()..].iter().enumerate() {
+            let parts = runs.iter().map(|run| (&run.columns[index], run.range(buckets)));
+            columns.push(RunColumn::gather(&Vec::from_iter(parts), field.data_type())?);
+        }
         Ok(Some(RecordBatch::try_new(schema.clone(), columns)?))
+    }
+
+    /// The coded keys, if there are any, as dictionaries with only the entries of these buckets.
+    fn gather_keys(runs: &[&Self], buckets: &Range<usize>) -> Result<Vec<ArrayRef>> {
+        let (mut codes, mut keys, mut count) = (Vec::new(), Vec::new(), 0);
+        for (run, coded) in runs.iter().filter_map(|run| Some((run, run.coded.as_ref()?))) {
+            let entries = between(&coded.bounds, buckets);
+            let shift = count - entries.start as i32;
+            codes.extend(
+                coded.codes[run.range(buckets)].iter().map(|&code| i32::from(code) + shift),
+            );
+            count += entries.len() as i32;
+            keys.push((&coded.columns, entries));
+        }
+        let (codes, mut columns) = (Int32Array::from(codes), Vec::new());
+        for index in 0..keys.first().map_or(0, |(columns, _)| columns.len()) {
+            let DataType::Dictionary(_, key) = runs[0].schema.field(index).data_type() else {
+                return internal_err!("a coded key is no dictionary");
+            };
+            let parts = keys.iter().map(|(columns, entries)| (&columns[index], entries.clone()));
+            let entries = RunColumn::gather(&Vec::from_iter(parts), key)?;
+            columns.push(Arc::new(DictionaryArray::try_new(codes.clone(), entries)?) as ArrayRef);
+        }
+        Ok(columns)
     }
 }

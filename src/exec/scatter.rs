@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::BatchCoalescer;
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
 use super::execution::Execution;
 use super::run::{Content, Run};
 use super::spill::BucketFiles;
+use super::staging::{RUN_ROWS, Staging};
 use super::table::GroupTable;
 use crate::state::pieces;
 
@@ -17,8 +18,6 @@ use crate::state::pieces;
 const FEW_GROUPS: usize = 8 * 1024;
 /// With fewer rows for each group, a table that fills the memory is not worth starting again.
 const MANY_ROWS: usize = 8;
-/// Few enough to be sorted within the cache, and enough for a slice in each bucket to be worthwhile.
-const RUN_ROWS: usize = 64 * 1024;
 
 pub struct Scatter {
     execution: Arc<Execution>,
@@ -27,8 +26,7 @@ pub struct Scatter {
     /// Rows are aggregated here for as long as they fall into few groups.
     table: Option<GroupTable>,
     table_rows: usize,
-    staged: BatchCoalescer,
-    staged_bytes: usize,
+    staged: Staging,
     runs: Vec<Run>,
     run_bytes: usize,
     /// Once one run is on disk all will be, so keeping the next ones would only take memory.
@@ -46,30 +44,41 @@ impl Scatter {
         let consumer = MemoryConsumer::new("BucketedAggregateExec rows").with_can_spill(true);
         Ok(Self {
             table: (round == 0).then(|| GroupTable::new(&execution.prepared)).transpose()?,
-            staged: BatchCoalescer::new(execution.prepared.rows.clone(), RUN_ROWS),
+            staged: Staging::new(execution.prepared.clone())?,
             reservation: consumer.register(execution.context.memory_pool()),
             execution,
             bucket_files,
             round,
             table_rows: 0,
-            staged_bytes: 0,
             runs: Vec::new(),
             run_bytes: 0,
             keeps_runs: round == 0,
         })
     }
 
-    pub async fn push(&mut self, content: Content, batch: RecordBatch) -> Result<()> {
+    /// Of the `spare` rows, one for each group is enough.
+    pub async fn push(
+        &mut self,
+        content: Content,
+        batch: RecordBatch,
+        spare: Option<&BooleanBuffer>,
+    ) -> Result<()> {
         let most_rows = if self.table.is_some() { self.execution.piece_rows } else { usize::MAX };
-        let rows = 0..batch.num_rows();
-        for (rows, bytes) in pieces(batch.columns(), rows, most_rows, self.execution.piece_bytes) {
-            self.add(content, batch.slice(rows.start, rows.len()), bytes)?;
+        let (rows, most_rows) = (0..batch.num_rows(), most_rows.min(RUN_ROWS));
+        for (rows, _) in pieces(batch.columns(), rows, most_rows, self.execution.piece_bytes) {
+            let spare = spare.map(|spare| spare.slice(rows.start, rows.len()));
+            self.add(content, batch.slice(rows.start, rows.len()), spare)?;
             self.count_or_spill().await?;
         }
         Ok(())
     }
 
-    fn add(&mut self, content: Content, piece: RecordBatch, bytes: usize) -> Result<()> {
+    fn add(
+        &mut self,
+        content: Content,
+        piece: RecordBatch,
+        spare: Option<BooleanBuffer>,
+    ) -> Result<()> {
         match &mut self.table {
             Some(table) => {
                 table.add(content, &piece)?;
@@ -77,13 +86,14 @@ impl Scatter {
                 if table.groups() > FEW_GROUPS { self.flush_table() } else { Ok(()) }
             }
             None if content == Content::States => self.keep(content, &piece),
-            None => self.stage(piece, bytes),
+            None => self.stage(&piece, spare),
         }
     }
 
     async fn count_or_spill(&mut self) -> Result<()> {
         // Making a run of the staged rows copies them.
-        let pending = 2 * self.staged_bytes + self.table.as_ref().map_or(0, GroupTable::peak_bytes);
+        let pending =
+            2 * self.staged.bytes() + self.table.as_ref().map_or(0, GroupTable::peak_bytes);
         let bytes = self.run_bytes + pending;
         if bytes > self.execution.most_buffered || self.reservation.try_resize(bytes).is_err() {
             let rows = std::mem::take(&mut self.table_rows);
@@ -98,34 +108,22 @@ impl Scatter {
         Ok(())
     }
 
-    fn stage(&mut self, rows: RecordBatch, bytes: usize) -> Result<()> {
-        let count = rows.num_rows();
-        self.execution.scattered_rows.add(count);
-        self.staged.push_batch(rows)?;
-        // The coalescer's buffers are as large as a run, but their pages are touched row by row.
-        self.staged_bytes = match self.staged.has_completed_batch() {
-            true => bytes * self.staged.get_buffered_rows() / count.max(1),
-            false => self.staged_bytes + bytes,
-        };
-        if self.staged_bytes >= self.execution.piece_bytes {
-            self.flush()
-        } else {
-            self.keep_staged()
+    fn stage(&mut self, rows: &RecordBatch, spare: Option<BooleanBuffer>) -> Result<()> {
+        if !self.staged.has_room(rows.num_rows()) {
+            self.flush()?;
         }
-    }
-
-    fn keep_staged(&mut self) -> Result<()> {
-        while let Some(rows) = self.staged.next_completed_batch() {
-            self.keep(Content::Rows, &rows)?;
-        }
-        Ok(())
+        self.execution.scattered_rows.add(self.staged.push(rows, spare)?);
+        if self.staged.bytes() >= self.execution.piece_bytes { self.flush() } else { Ok(()) }
     }
 
     fn keep(&mut self, content: Content, batch: &RecordBatch) -> Result<()> {
-        let run = Run::new(content, batch, self.execution.prepared.keys, self.round)?;
+        self.keep_run(Run::new(content, batch, self.execution.prepared.keys, self.round)?);
+        Ok(())
+    }
+
+    fn keep_run(&mut self, run: Run) {
         self.run_bytes += run.bytes;
         self.runs.push(run);
-        Ok(())
     }
 
     fn flush_table(&mut self) -> Result<()> {
@@ -138,9 +136,10 @@ impl Scatter {
     /// Turns all that is pending into runs.
     fn flush(&mut self) -> Result<()> {
         self.flush_table()?;
-        self.staged.finish_buffered_batch()?;
-        self.staged_bytes = 0;
-        self.keep_staged()
+        if let Some(run) = self.staged.take(self.round)? {
+            self.keep_run(run);
+        }
+        Ok(())
     }
 
     pub async fn spill(&mut self) -> Result<()> {

@@ -7,7 +7,7 @@ extensions_options! {
     /// The settings that SQL changes with `SET behavior.NAME = value`. A program passes them to
     /// `SessionConfig::with_option_extension`.
     pub struct BehaviorSettings {
-        /// PlanRef the bucketed aggregate, and the faster scans under it, for behaviour functions.
+        /// Plan the bucketed aggregate, and the faster scans under it, for behaviour functions.
         pub optimize: bool, default = true
         /// Megabytes of rows above which a bucketed aggregate spills even without a memory limit.
         pub spill_above_mb: usize, default = 4_096

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, SchemaRef, UInt8Type, UInt64Type};
+use datafusion::arrow::datatypes::{SchemaRef, UInt8Type, UInt64Type};
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
-use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
-use super::integer_keys::IntegerKeys;
+use super::keys::key_table;
 use super::prepared::{CallInputs, PreparedAggregation, StockArgument};
 use super::run::Content;
 use super::util::conform;
@@ -24,7 +23,8 @@ enum CallState {
 
 pub struct GroupTable {
     prepared: Arc<PreparedAggregation>,
-    keys: Box<dyn GroupValues>,
+    /// `None` without GROUP BY.
+    keys: Option<Box<dyn GroupValues>>,
     accumulators: Vec<CallState>,
     /// The group of each row of the current batch.
     groups: Vec<usize>,
@@ -46,14 +46,9 @@ impl GroupTable {
                 }
             })
         };
-        let schema = Arc::new(prepared.rows.project(&Vec::from_iter(0..prepared.keys))?);
-        let keys = match &schema.fields()[..] {
-            [key] if *key.data_type() == DataType::Int64 => Box::new(IntegerKeys::default()),
-            _ => new_group_values(schema, &GroupOrdering::None)?,
-        };
         Ok(Self {
             prepared: prepared.clone(),
-            keys,
+            keys: (prepared.keys > 0).then(|| key_table(&prepared.key_types)).transpose()?,
             accumulators: prepared
                 .calls
                 .iter()
@@ -64,7 +59,7 @@ impl GroupTable {
     }
 
     pub fn groups(&self) -> usize {
-        self.keys.len()
+        self.keys.as_ref().map_or(self.groups.len().min(1), |keys| keys.len())
     }
 
     /// The memory that it takes to emit the groups, which copies their keys and state.
@@ -73,11 +68,15 @@ impl GroupTable {
             CallState::Behavior(state) => state.heap_bytes(),
             CallState::Stock(accumulator) => accumulator.size(),
         };
-        2 * (self.keys.size() + self.accumulators.iter().map(size).sum::<usize>())
+        let keys = self.keys.as_ref().map_or(0, |keys| keys.size());
+        2 * (keys + self.accumulators.iter().map(size).sum::<usize>())
     }
 
     pub fn add(&mut self, content: Content, batch: &RecordBatch) -> Result<()> {
-        self.keys.intern(&batch.columns()[..self.prepared.keys], &mut self.groups)?;
+        match &mut self.keys {
+            Some(keys) => keys.intern(&batch.columns()[..self.prepared.keys], &mut self.groups)?,
+            None => self.groups.resize(batch.num_rows(), 0),
+        }
         match content {
             Content::Rows => self.update(batch),
             Content::States => self.merge(batch),
@@ -85,7 +84,7 @@ impl GroupTable {
     }
 
     fn update(&mut self, rows: &RecordBatch) -> Result<()> {
-        let (groups, total) = (&self.groups, self.keys.len());
+        let (groups, total) = (&self.groups, self.groups());
         for (call, accumulator) in self.prepared.calls.iter().zip(&mut self.accumulators) {
             let filter = call.filter.map(|column| rows.column(column).as_boolean());
             match (&call.inputs, accumulator) {
@@ -121,7 +120,7 @@ impl GroupTable {
     }
 
     fn merge(&mut self, states: &RecordBatch) -> Result<()> {
-        let (groups, total) = (&self.groups, self.keys.len());
+        let (groups, total) = (&self.groups, self.groups());
         let mut columns = states.columns()[self.prepared.keys..].iter();
         for (call, accumulator) in self.prepared.calls.iter().zip(&mut self.accumulators) {
             let own = call
@@ -156,11 +155,11 @@ impl GroupTable {
     }
 
     fn emit(
-        mut self,
+        self,
         schema: SchemaRef,
         mut take: impl FnMut(CallState) -> Result<Vec<ArrayRef>>,
     ) -> Result<RecordBatch> {
-        let mut columns = self.keys.emit(EmitTo::All)?;
+        let mut columns = self.keys.map_or(Ok(Vec::new()), |mut keys| keys.emit(EmitTo::All))?;
         for accumulator in self.accumulators {
             columns.extend(take(accumulator)?);
         }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::physical_expr::PhysicalExprRef;
@@ -27,6 +27,17 @@ pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
         return Ok(array.clone());
     }
     Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..Default::default() })?)
+}
+
+/// Whether two arrays lie in the same memory, as the entries of one dictionary do from batch to batch.
+pub fn is_same(a: &ArrayRef, b: &ArrayRef) -> bool {
+    Arc::ptr_eq(a, b) || a.to_data().ptr_eq(&b.to_data())
+}
+
+/// A batch of one column or more, whatever their types.
+pub fn batch_of(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true));
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(Vec::from_iter(fields))), columns)?)
 }
 
 /// Whether the node calls the likes of `random()`, which may be neither shared nor repeated.

@@ -16,7 +16,7 @@ mod registry;
 mod report;
 mod retention;
 mod rewrite;
-mod row_filter;
+pub(crate) mod row_filter;
 pub(crate) mod scalar;
 mod sequence;
 mod sessionize;

@@ -112,7 +112,7 @@ fn describe<E: Predicate>(
 }
 
 /// Joins by AND or OR into a balanced tree, because a chain of 1,024 terms could overflow the stack.
-fn join_all<E: Predicate>(terms: &[E], operator: Operator) -> E {
+pub(crate) fn join_all<E: Predicate>(terms: &[E], operator: Operator) -> E {
     match terms {
         [] => E::literal((operator == Operator::And).into()),
         [term] => term.clone(),
@@ -124,7 +124,7 @@ fn join_all<E: Predicate>(terms: &[E], operator: Operator) -> E {
 }
 
 /// Builds logical and physical expressions alike.
-trait Predicate: Clone {
+pub(crate) trait Predicate: Clone {
     fn literal(value: ScalarValue) -> Self;
     fn has_value(self) -> Self;
     fn join(self, operator: Operator, right: Self) -> Self;

@@ -124,6 +124,9 @@ impl<'a> UserKernel<TouchOrGoal<'a>> for Attribution {
     }
 
     fn answer(&mut self, rows: &[TouchOrGoal<'a>]) -> Credits<'a> {
+        // Most users have no goal, and only touches before the last one count.
+        let last_goal = rows.iter().rposition(|row| row.goal != LabelBytes::NULL);
+        let rows = &rows[..last_goal.map_or(0, |last| last + 1)];
         let touches = rows.iter().filter(|row| row.touch != LabelBytes::NULL);
         let (times, touches) = touches.map(|row| (row.time, row.touch)).unzip();
         let goals = rows.iter().filter(|row| row.goal != LabelBytes::NULL);

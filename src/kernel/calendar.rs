@@ -110,7 +110,12 @@ impl<Zone: TimeZone> Days<Zone> {
     /// Days since 1 January 1970.
     #[inline]
     pub fn of(&mut self, instant: i64) -> i64 {
-        let seconds = instant.div_euclid(self.clock.ticks_per_second as i64);
+        self.of_second(instant.div_euclid(self.clock.ticks_per_second as i64))
+    }
+
+    /// The same for so many seconds since the epoch.
+    #[inline]
+    pub fn of_second(&mut self, seconds: i64) -> i64 {
         seconds.div_euclid(DAY) + (seconds.rem_euclid(DAY) + self.offset(seconds)).div_euclid(DAY)
     }
 

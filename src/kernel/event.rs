@@ -62,6 +62,19 @@ impl LabelBytes<'_> {
 impl Ord for LabelBytes<'_> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
+        // Numbers take 9 bytes, which two overlapping words compare faster than a call of `memcmp`.
+        let ends = |bytes: &[u8]| {
+            let (head, tail) = (bytes.first_chunk()?, bytes.last_chunk()?);
+            Some(
+                u128::from(u64::from_be_bytes(*head)) << 64 | u128::from(u64::from_be_bytes(*tail)),
+            )
+        };
+        if self.0.len() == other.0.len()
+            && self.0.len() <= size_of::<u128>()
+            && let (Some(own), Some(others)) = (ends(self.0), ends(other.0))
+        {
+            return own.cmp(&others);
+        }
         match (self.0.is_empty(), other.0.is_empty()) {
             (false, false) => self.0.cmp(other.0),
             (is_null, other_is_null) => is_null.cmp(&other_is_null),
@@ -79,7 +92,7 @@ impl PartialOrd for LabelBytes<'_> {
 impl PartialEq for LabelBytes<'_> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
+        self.0.len() == other.0.len() && self.cmp(other).is_eq()
     }
 }
 
@@ -120,6 +133,24 @@ pub fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn labels_sort_as_their_bytes_with_null_last() {
+        let of_length = |length: usize| {
+            (0..length).flat_map(move |place| {
+                [0, 255].map(|byte| {
+                    Vec::from_iter((0..length).map(|at| if at == place { byte } else { 7 }))
+                })
+            })
+        };
+        let labels = Vec::from_iter((1..20).flat_map(of_length).chain([Vec::new()]));
+        for (a, b) in labels.iter().flat_map(|a| labels.iter().map(move |b| (a, b))) {
+            assert_eq!(
+                LabelBytes(a).cmp(&LabelBytes(b)),
+                (a.is_empty(), a).cmp(&(b.is_empty(), b))
+            );
+        }
+    }
 
     #[test]
     fn ties_sort_by_their_condition_lists() {

@@ -1,24 +1,21 @@
 //! The state of a function over events that carry values of any type.
 //!
-//! Values are kept in Arrow's row format, whose bytes compare as the values do, so that kernels need
-//! not know their types. A partial state is a run of records, each followed by its labels.
+//! A partial state is a run of records, each followed by its labels.
 
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use datafusion::arrow::array::{Array, ArrayRef, LargeBinaryArray, new_null_array};
+use datafusion::arrow::array::{Array, ArrayRef, LargeBinaryArray};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::utils::normalize_float_zero;
-use datafusion::common::{Result, resources_err};
+use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
 use super::budget::Budget;
 use super::buffer::{EventBuffer, FixedRecord, Grouped};
 use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::label_codec::{LabelCodec, read_labels};
 use super::rows::{InputRows, includes};
-use super::window::MOST_ARRAY_BYTES;
 use crate::call::to_ticks;
 use crate::kernel::UserKernel;
 use crate::kernel::event::{Event, LabelBytes};
@@ -46,7 +43,7 @@ pub struct Labeled<'a, const N: usize> {
 struct LabeledRecord {
     event: Event,
     word: u64,
-    /// Where its labels start. Each is a `u32` length, 0 for NULL, and that many bytes.
+    /// Where its labels start.
     labels: u64,
 }
 
@@ -57,23 +54,11 @@ impl FixedRecord for LabeledRecord {
 /// The bytes of a [`LabeledRecord`] that a partial state holds.
 const HEAD: usize = size_of::<LabeledRecord>() - size_of::<u64>();
 
-/// The first `N` labels in `bytes`, and the bytes that they take.
-fn read_labels<const N: usize>(bytes: &[u8]) -> ([LabelBytes<'_>; N], &[u8]) {
-    let mut rest = bytes;
-    let labels = std::array::from_fn(|_| {
-        let (length, after) = rest.split_first_chunk().unwrap_or((&[0; 4], &[]));
-        let label;
-        (label, rest) = after.split_at(after.len().min(u32::from_ne_bytes(*length) as usize));
-        LabelBytes(label)
-    });
-    (labels, &bytes[..bytes.len() - rest.len()])
-}
-
 /// The rows of the groups that are being emitted.
 pub struct LabeledGroups<const N: usize> {
     groups: Grouped<LabeledRecord>,
     bytes: Vec<u8>,
-    codecs: Arc<[(RowConverter, DataType)]>,
+    codecs: Arc<[LabelCodec]>,
 }
 
 impl<const N: usize> LabeledGroups<N> {
@@ -108,24 +93,7 @@ impl<const N: usize> LabeledGroups<N> {
         labels: &[LabelBytes],
         budget: &mut Budget,
     ) -> Result<ArrayRef> {
-        let (converter, data_type) = &self.codecs[column];
-        let (parser, null) =
-            (converter.parser(), converter.convert_columns(&[new_null_array(data_type, 1)])?);
-        let null_bytes = null.row(0).data().len();
-        let bytes: usize = labels.iter().map(|label| label.0.len().max(null_bytes)).sum();
-        // Decoding takes a slice and an offset or a view for each value, and for each element in it.
-        budget.spend(labels.len() * 32 + bytes * if data_type.is_nested() { 4 } else { 1 })?;
-        let has_short_offsets = !data_type.is_primitive()
-            && !matches!(data_type, DataType::LargeUtf8 | DataType::LargeBinary);
-        if has_short_offsets && bytes > MOST_ARRAY_BYTES {
-            return resources_err!(
-                "the labels in a result take more than 2 GB: use shorter labels, such as ids"
-            );
-        }
-        let rows = labels.iter().map(|&label| {
-            if label == LabelBytes::NULL { null.row(0) } else { parser.parse(label.0) }
-        });
-        Ok(converter.convert_rows(rows)?.swap_remove(0))
+        self.codecs[column].decode(labels, budget)
     }
 }
 
@@ -133,7 +101,7 @@ impl<const N: usize> LabeledGroups<N> {
 pub struct LabeledEvents<const N: usize, P, F> {
     buffer: EventBuffer<LabeledRecord>,
     bytes: Vec<u8>,
-    codecs: Arc<[(RowConverter, DataType)]>,
+    codecs: Arc<[LabelCodec]>,
     needs: NeededRows,
     payload: P,
     finish: F,
@@ -150,10 +118,7 @@ where
         payload: P,
         finish: F,
     ) -> Result<BoundCall> {
-        let codec = |data_type: &DataType| {
-            Ok((RowConverter::new(vec![SortField::new(data_type.clone())])?, data_type.clone()))
-        };
-        let codecs = types.into_iter().map(codec).collect::<Result<_>>()?;
+        let codecs = types.into_iter().map(LabelCodec::new).collect::<Result<_>>()?;
         let (buffer, bytes) = Default::default();
         Ok(BoundCall::new(
             Self { buffer, bytes, codecs, needs: needs.clone(), payload, finish },
@@ -185,29 +150,13 @@ where
         let (times, payload) = (to_ticks(&rows.columns[0])?, (self.payload)(rows)?);
         let wanted = NullBuffer::union(self.needed(rows).as_ref(), payload.wanted.as_ref());
         let wanted = NullBuffer::union(rows.usable(&times).as_ref(), wanted.as_ref());
-        let encode = |(values, (converter, _)): (Option<ArrayRef>, &(RowConverter, _))| {
-            values
-                .map(|values| {
-                    Ok((
-                        values.logical_nulls(),
-                        converter.convert_columns(&[normalize_float_zero(&values)])?,
-                    ))
-                })
-                .transpose()
-        };
-        let columns = payload
-            .labels
-            .into_iter()
-            .zip(self.codecs.iter())
-            .map(encode)
-            .collect::<Result<Vec<_>>>()?;
+        let columns = self.codecs.iter().zip(&payload.labels);
+        let columns = columns.map(|(codec, values)| codec.encode(values.as_ref()));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
         let entry = |(row, &time): (usize, &i64)| {
             let labels = bytes.len() as u64;
-            for column in columns.iter().filter(|_| includes(wanted.as_ref(), row)) {
-                let present = column.as_ref().filter(|(nulls, _)| includes(nulls.as_ref(), row));
-                let label = present.map_or(&[][..], |(_, encoded)| encoded.row(row).data());
-                bytes.extend((label.len() as u32).to_ne_bytes());
-                bytes.extend(label);
+            if includes(wanted.as_ref(), row) {
+                columns.iter().for_each(|column| column.write(row, bytes));
             }
             let mask = rows.masks.first().map_or(0, |masks| masks[row]);
             LabeledRecord {

@@ -31,6 +31,13 @@ pub fn weight(array: &dyn Array) -> usize {
         }
         DataType::Map(..) => lists(array.as_map().offsets(), array.as_map().entries()),
         DataType::FixedSizeList(..) => weight(array.as_fixed_size_list().values()),
+        // Rows use only some of the entries, which are taken to be of one size.
+        DataType::Dictionary(..) => {
+            let dictionary = array.as_any_dictionary();
+            let entries = dictionary.values();
+            let entry_bytes = entries.get_buffer_memory_size() / entries.len().max(1);
+            weight(dictionary.keys()) + array.len().min(entries.len()) * entry_bytes
+        }
         DataType::Struct(_) => array.as_struct().columns().iter().map(|field| weight(field)).sum(),
         _ => array.to_data().get_slice_memory_size().unwrap_or_default(),
     }

@@ -31,9 +31,12 @@ const AMPLE: usize = 1 << 32;
 const NO_LIMIT: usize = usize::MAX;
 const FUNNEL: &str = "window_funnel(86400, 'default', ts, event = 'view', event = 'cart')";
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 12] = [
     "u",
     "u",
+    "name",
+    "event, n > 4, name",
+    "arrow_cast(name, 'Dictionary(Int16, Utf8)')",
     "'a name that is no short one ' || u",
     "event, u",
     "u % 7",
@@ -88,8 +91,11 @@ fn events(rng: &mut StdRng, users: i64, rows_in_file: usize) -> TempDir {
                 .get(n as usize % 5)
                 .map_or(format!("a rare event, number {n}"), |name| name.to_string())
         };
-        let columns: [(_, ArrayRef); 4] = [
-            ("u", Arc::new(Int64Array::from(numbers(0..users)))),
+        let ids = numbers(0..users);
+        let long = |id: i64| format!("{}{id}", "user ".repeat(id as usize % 4));
+        let columns: [(_, ArrayRef); 5] = [
+            ("name", Arc::new(StringArray::from_iter(ids.iter().map(|id| id.map(long))))),
+            ("u", Arc::new(Int64Array::from(ids))),
             ("ts", Arc::new(TimestampMillisecondArray::from(numbers(-100_000_000..100_000_000)))),
             (
                 "event",
@@ -184,7 +190,7 @@ async fn random_queries_match_the_stock_plan() {
     let mut rng = StdRng::seed_from_u64(1);
     let events = events(&mut rng, 30_000, 7_000);
     let stock = stock(&events).await;
-    let (mut spilled, mut in_memory, mut masked) = (0, 0, 0);
+    let (mut spilled, mut in_memory, mut encoded) = (0, 0, 0);
     for keys in KEYS.into_iter().cycle().take(36) {
         let mut calls = Vec::from_iter(OURS.sample(&mut rng, 2).copied());
         let others = rng.random_range(0..3);
@@ -201,7 +207,7 @@ async fn random_queries_match_the_stock_plan() {
         config.options_mut().execution.parquet.pushdown_filters = rng.random_ratio(1, 4);
         config.options_mut().execution.parquet.schema_force_view_types = rng.random();
         // Keys that make few groups need more memory, because each group must fit.
-        let tight = if keys.ends_with('u') { 600 << 10 } else { 8 << 20 };
+        let tight = if keys.ends_with('u') || keys == "name" { 600 << 10 } else { 8 << 20 };
         let memory = if rng.random() { tight } else { AMPLE };
         let engine = Engine::new(&events, config, memory, u64::MAX).await;
 
@@ -217,10 +223,104 @@ async fn random_queries_match_the_stock_plan() {
         let spills = metric(&plan, OPERATOR, "spill_count");
         spilled += usize::from(spills > 0);
         in_memory += usize::from(spills == 0 && metric(&plan, OPERATOR, "scattered_rows") > 0);
-        masked += usize::from(shown(&plan).contains("mask("));
+        encoded += usize::from(shown(&plan).contains("dictionary("));
         engine.assert_clean().await;
     }
-    assert!(spilled >= 3 && in_memory >= 3 && masked >= 10, "{spilled} {in_memory} {masked}");
+    assert!(spilled >= 3 && in_memory >= 3 && encoded >= 10, "{spilled} {in_memory} {encoded}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_that_no_call_needs_keep_only_their_groups() {
+    // Enough users to leave the first table, and some whose only times are NULL.
+    let events = events(&mut StdRng::seed_from_u64(11), 20_000, 25_000);
+    let stock = stock(&events).await;
+    let rare =
+        "window_funnel(86400, 'default', ts, event = 'buy' AND n = 1, event LIKE '%number 4')";
+    let others = "retention(event = 'buy' AND n = 2) FILTER (WHERE n < 9), \
+                  intersect_count(bitmap_hash64(name), n, 3)";
+    for (keys, calls, memory) in [
+        ("u", rare.into(), AMPLE),
+        ("name", rare.into(), AMPLE),
+        ("name", rare.into(), 600 << 10),
+        ("name, u", format!("{rare}, {others}"), 2 << 20),
+    ] {
+        let sql =
+            format!("SELECT {keys}, {calls} FROM e WHERE u IS NOT NULL OR n < 5 GROUP BY {keys}");
+        let config = SessionConfig::new().with_target_partitions(1);
+        let engine = Engine::new(&events, config, memory, u64::MAX).await;
+        let (got, plan) = engine.sorted(&sql).await;
+        assert!(got == stock.sorted(&sql).await.0, "{sql}");
+        let depth = keys.split(',').count();
+        assert!(
+            ["NULL", "0", "1"].iter().all(|&answer| got.iter().any(|row| row[depth] == answer))
+        );
+        assert!(!shown(&plan).contains("FilterExec"), "{sql}");
+        assert_eq!(metric(&plan, OPERATOR, "spill_count") > 0, memory != AMPLE, "{sql}");
+        let scattered = metric(&plan, OPERATOR, "scattered_rows");
+        assert!(memory != AMPLE || (1..50_000).contains(&scattered), "{sql}: {scattered}");
+        engine.assert_clean().await;
+    }
+}
+
+#[tokio::test]
+async fn costly_conditions_see_only_undecided_rows() {
+    let events = events(&mut StdRng::seed_from_u64(12), 40, 2_000);
+    let engine =
+        Engine::new(&events, SessionConfig::new().with_batch_size(500), AMPLE, u64::MAX).await;
+    let stock = stock(&events).await;
+    // The cast fails for most entries of the dictionary, and the division for a tenth of the rows.
+    let number = "CAST(substr(event, 22) AS INT)";
+    let is_rare = "event < 'b'";
+    for (ours, guarded) in [
+        (
+            format!("{number} > 20 AND {is_rare}"),
+            format!("CASE WHEN {is_rare} THEN {number} > 20 END"),
+        ),
+        (
+            format!("event LIKE 'a rare%' AND {number} > 45"),
+            format!("CASE WHEN {is_rare} THEN {number} > 45 END"),
+        ),
+        ("n = 0 OR 100 / n > 50".into(), "n < 2".into()),
+        ("coalesce(event, 'none') LIKE 'n%' AND n = 1".into(), "event IS NULL AND n = 1".into()),
+    ] {
+        let sql = |test: &str| {
+            [
+                format!("SELECT name, sequence_count('(?1)', ts, {test}) FROM e GROUP BY name"),
+                format!("SELECT name, {FUNNEL}, count(*) FROM e WHERE {test} GROUP BY name"),
+            ]
+        };
+        for (ours, guarded) in sql(&ours).iter().zip(sql(&guarded)) {
+            assert_eq!(engine.sorted(ours).await.0, stock.sorted(&guarded).await.0, "{ours}");
+        }
+    }
+    let unguarded = format!("SELECT retention({number} > 1 AND n = 1) FROM e GROUP BY u");
+    let error = query(&engine.context, &unguarded).await.unwrap_err().to_string();
+    assert!(error.contains("Cannot cast"), "{error}");
+}
+
+#[tokio::test]
+async fn json_structs_and_days_keep_their_answers() {
+    let lake = Lake::with(&[]);
+    lake.run(
+        "COPY (SELECT 'user ' || (value % 31) AS u, to_timestamp_seconds(1710000000 + value * 97) AS t, 'e' || (value % 3) AS event, \
+         '{\"price\":' || (value % 7) || '}' AS json, {kind: 'k' || (value % 5), other: value} AS nested FROM range(3000)) TO '@/e.parquet'",
+    )
+    .await
+    .unwrap();
+    let sql = |calls: &str| format!("SELECT u, {calls} FROM '@/e.parquet' GROUP BY u ORDER BY u");
+    let json = "sequence_count('(?1).*(?2)', t, event = 'e0' AND json_get_int(json, 'price') > 3, \
+                json_get_int(json, 'price') = 1 AND nested['kind'] = 'k1')";
+    let plan = same_on_and_off(&lake, &sql(json)).await;
+    let scan = plan.rsplit("DataSourceExec").next().unwrap();
+    assert!(scan.contains("get_field") && !scan.contains("json_get_int"), "{plan}");
+    for zone in ["UTC", "America/New_York", "+05:45"] {
+        let time = format!("arrow_cast(arrow_cast(t, 'Int64'), 'Timestamp(ns, \"{zone}\")')");
+        let days = format!(
+            "sequence_count('(?1)', t, to_date({time}) = '2024-03-10'), \
+             sequence_count('(?1)', t, CAST({time} AS DATE) = '2024-03-11'), min(to_date({time}))"
+        );
+        same_on_and_off(&lake, &sql(&days)).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -244,6 +344,14 @@ async fn other_shapes_of_query_keep_their_answers() {
         (format!("SELECT n, {FUNNEL}, count(*) FROM e GROUP BY GROUPING SETS ((n), (n), (), ())"), true),
         (format!("SELECT n, {FUNNEL}, count(*) FROM e WHERE n + 0 < 0 GROUP BY GROUPING SETS ((n), (), ())"), true),
         (format!("SELECT {FUNNEL} FROM e WHERE n + 0 < 0 GROUP BY GROUPING SETS ((n), (u))"), true),
+        ("SELECT intersect_count(bitmap_hash64(name), event, 'cart', 'buy'), bitmap_union(bitmap_hash(name)) FROM e".into(), true),
+        ("SELECT bitmap_intersect(bitmap_hash64(name)), group_bitmap_xor(bitmap_hash64(name)) FROM e GROUP BY u".into(), true),
+        (format!("SELECT {FUNNEL}, retention(event = 'none') FROM e"), true),
+        ("SELECT window_funnel(1, 'default', ts, event = 'none') FROM e".into(), true),
+        (format!("SELECT {FUNNEL}, bitmap_union_count(u) FROM e WHERE n + 0 < 0"), true),
+        ("SELECT count(DISTINCT name) FROM e".into(), true),
+        ("SELECT DISTINCT event, n FROM e WHERE name LIKE 'user%'".into(), true),
+        ("SELECT DISTINCT u FROM e".into(), false),
         ("SELECT intersect_count(u, CAST(ts AS DATE), '1969-12-30', '1970-01-02') FROM e WHERE n > 2".into(), false),
     ] {
         let (got, plan) = engine.sorted(&sql).await;
@@ -298,7 +406,7 @@ async fn row_groups_are_still_pruned() {
             .await;
     let (rows, plan) =
         engine.sorted(&format!("SELECT {FUNNEL} FROM e WHERE event = 'zzz' GROUP BY u")).await;
-    assert!(rows.is_empty() && shown(&plan).contains("mask("));
+    assert!(rows.is_empty() && shown(&plan).contains("dictionary("));
     assert_eq!(metric(&plan, "DataSourceExec", "output_rows"), 0);
 }
 
@@ -408,7 +516,7 @@ async fn a_hosts_parquet_table_is_read_as_dictionaries() {
     let sql = format!("SELECT u, {FUNNEL} FROM e GROUP BY u");
     let (mut got, plan) = run_plan(&host(&events).await, &sql).await.unwrap();
     got.sort();
-    assert!(reads_dictionaries(&plan) && shown(&plan).contains("mask("));
+    assert!(reads_dictionaries(&plan) && shown(&plan).contains("dictionary("));
     assert_eq!(got, stock(&events).await.sorted(&sql).await.0);
 }
 
@@ -432,7 +540,7 @@ async fn a_decoded_plan_gives_the_same_answers() {
         let bytes = encode(plan.clone(), &optimizer::BehaviorCodec).expect(&sql);
         let decoded = decode(&bytes, &receiver, &optimizer::BehaviorCodec).expect(&sql);
         assert!(shown(&decoded).contains(OPERATOR), "{sql}");
-        for part in ["mask(", "utc_day("] {
+        for part in ["dictionary(", "day(", "filter="] {
             assert_eq!(shown(&decoded).contains(part), shown(&plan).contains(part), "{sql}");
         }
         assert_eq!(reads_dictionaries(&decoded), reads_dictionaries(&plan), "{sql}");
@@ -457,7 +565,7 @@ async fn lake_tables_keep_their_answers() {
     let lake = Lake::with(&[]);
     let rows = "SELECT value % 97 AS u, to_timestamp_seconds(value * 77) AS ts, ['view', 'cart', 'buy', NULL][value % 7 % 4 + 1] AS event, \
                 value % 3 AS dt FROM range(2000)";
-    for (format, has_mask) in [("parquet", true), ("csv", false), ("json", false)] {
+    for (format, has_dictionary) in [("parquet", true), ("csv", false), ("json", false)] {
         lake.run(&format!("COPY ({rows}) TO '@/{format}/' STORED AS {format} PARTITIONED BY (dt)"))
             .await
             .unwrap();
@@ -466,7 +574,10 @@ async fn lake_tables_keep_their_answers() {
              WHERE dt > 0 GROUP BY 1, 2 ORDER BY 1, 2"
         );
         let plan = same_on_and_off(&lake, &sql).await;
-        assert!(plan.contains(OPERATOR) && plan.contains("mask(") == has_mask, "{plan}");
+        assert!(
+            plan.contains(OPERATOR) && plan.contains("dictionary(") == has_dictionary,
+            "{plan}"
+        );
     }
 }
 

@@ -33,7 +33,7 @@ async fn an_existing_context_gets_the_fast_plan_over_its_own_tables() {
 
     register_optimizer(&context).unwrap();
     let plan = query(&context, &format!("EXPLAIN {FUNNEL}")).await.unwrap().concat().concat();
-    assert!(plan.contains("BucketedAggregateExec") && plan.contains("mask("), "{plan}");
+    assert!(plan.contains("BucketedAggregateExec") && plan.contains("dictionary("), "{plan}");
     assert_eq!(
         (query(&context, FUNNEL).await.unwrap(), context.state().session_id().into()),
         (stock, id)

@@ -61,6 +61,14 @@ impl<'a> Contest<'a> {
         }
     }
 
+    /// Whether no attempt of this `depth` can win, if it enters with this row or later.
+    pub fn is_decided(&self, first: &FunnelRow<'a>, depth: usize) -> bool {
+        self.winners.get(&first.per).is_some_and(|best| {
+            let is_earlier = !self.mode.latest_entry() && best[0].0 < first.event.time;
+            best.len() > depth || (best.len() == depth && is_earlier)
+        })
+    }
+
     pub fn may_enter(&self, row: &FunnelRow<'a>) -> bool {
         !self.mode.first_entry() || self.entries.get(&row.per) == Some(&row.event.time)
     }

@@ -55,6 +55,10 @@ impl Attempts {
 
     /// No rule or option makes an attempt deeper than the plain funnel.
     fn most_depth(&mut self, rows: &[FunnelRow]) -> usize {
+        // Most rows with one held value never take a second step.
+        if rows.iter().all(|row| row.event.mask & 0b10 == 0) {
+            return 1;
+        }
         self.events.clear();
         self.events.extend(rows.iter().map(|row| row.event));
         sort(&mut self.events);
@@ -66,7 +70,10 @@ impl<'a> UserKernel<FunnelRow<'a>> for Attempts {
     type Answer = Winners<'a>;
 
     fn sort(rows: &mut [FunnelRow<'a>]) {
-        rows.sort_unstable_by_key(|row| (row.hold, row.event.time, row.carry));
+        rows.sort_unstable_by(|a, b| {
+            let by_time = || a.event.time.cmp(&b.event.time).then_with(|| a.carry.cmp(&b.carry));
+            a.hold.cmp(&b.hold).then_with(by_time)
+        });
     }
 
     fn scratch_bytes(&self, rows: &[FunnelRow<'a>]) -> usize {
@@ -99,9 +106,7 @@ impl<'a> UserKernel<FunnelRow<'a>> for Attempts {
             let Some(first) = entries.next() else { continue };
             let has_one_winner = entries.all(|row| row.per == first.per);
             for depth in (1..=self.most_depth(rows)).rev() {
-                let is_beaten =
-                    contest.winners.get(&first.per).is_some_and(|best| best.len() > depth);
-                if !(has_one_winner && is_beaten) {
+                if !(has_one_winner && contest.is_decided(first, depth)) {
                     self.ordered.compete(rows, depth, &mut contest);
                 }
             }

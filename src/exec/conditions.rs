@@ -1,0 +1,157 @@
+//! Finds the rows that meet conditions. NULL counts as false.
+//!
+//! The cheap terms of an AND or an OR go first, on all rows. Each other term sees only the rows that
+//! are still undecided, and those terms keep their order, so one may guard the next against an error.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::UInt8Type;
+use datafusion::common::Result;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::BinaryExpr;
+
+use super::selection::Selection;
+use super::shape::{is_cheap, sole_text};
+use super::steps::{StepId, Steps};
+use crate::state::true_rows;
+
+pub type ConditionId = usize;
+
+pub struct Conditions {
+    pub steps: Steps,
+    tests: Vec<Test>,
+    known: HashMap<PhysicalExprRef, ConditionId>,
+    /// The rows on which each condition was last tested in this batch, and those that met it.
+    latest: Vec<Option<[BooleanBuffer; 2]>>,
+}
+
+#[derive(Clone)]
+enum Test {
+    Bit(StepId, u8),
+    Cheap(StepId),
+    Costly(StepId),
+    All(Vec<ConditionId>),
+    Any(Vec<ConditionId>),
+}
+
+impl Conditions {
+    pub fn new(steps: Steps) -> Self {
+        Self { steps, tests: Vec::new(), known: HashMap::new(), latest: Vec::new() }
+    }
+
+    pub fn add(&mut self, expr: &PhysicalExprRef) -> Result<ConditionId> {
+        if let Some(&condition) = self.known.get(expr) {
+            return Ok(condition);
+        }
+        let input = self.steps.input.clone();
+        let cheap = is_cheap(expr, &input);
+        let operator = expr.downcast_ref::<BinaryExpr>().map(|binary| *binary.op());
+        let test = match (sole_text(expr, &input).filter(|_| cheap), operator) {
+            (Some(text), _) => {
+                let (mask, bit) = self.steps.add_bit(expr, &text)?;
+                Test::Bit(mask, bit)
+            }
+            (None, Some(operator @ (Operator::And | Operator::Or))) => {
+                let mut terms = terms(expr, operator);
+                terms.sort_by_cached_key(|term| !is_cheap(term, &input));
+                let terms = terms.into_iter().map(|term| self.add(term)).collect::<Result<_>>()?;
+                if operator == Operator::And { Test::All(terms) } else { Test::Any(terms) }
+            }
+            _ if cheap => Test::Cheap(self.steps.add(expr)?),
+            _ => Test::Costly(self.steps.add(expr)?),
+        };
+        self.known.insert(expr.clone(), self.tests.len());
+        self.tests.push(test);
+        self.latest.push(None);
+        Ok(self.tests.len() - 1)
+    }
+
+    /// Ends a batch.
+    pub fn forget(&mut self) {
+        self.latest.fill(None);
+        self.steps.forget();
+    }
+
+    /// Those of the `rows` that meet the condition.
+    pub fn met(
+        &mut self,
+        condition: ConditionId,
+        batch: &RecordBatch,
+        rows: &BooleanBuffer,
+    ) -> Result<BooleanBuffer> {
+        if let Some([tested, met]) = &self.latest[condition]
+            && (tested & rows) == *rows
+        {
+            return Ok(met & rows);
+        }
+        if rows.set_indices().next().is_none() {
+            return Ok(rows.clone());
+        }
+        let (all, some) = (|| Selection::all(rows.len()), || Selection::new(rows.clone()));
+        let met = match self.tests[condition].clone() {
+            Test::Bit(mask, bit) => {
+                let masks = self.steps.values(mask, batch, &all())?;
+                has_bit(masks.as_primitive::<UInt8Type>().values(), bit)
+            }
+            // An error counts only in a row that was asked for.
+            Test::Cheap(step) => {
+                self.test(step, batch, &all()).or_else(|_| self.test(step, batch, &some()))?
+            }
+            Test::Costly(step) => self.test(step, batch, &some())?,
+            Test::All(terms) => terms
+                .into_iter()
+                .try_fold(rows.clone(), |rows, term| self.met(term, batch, &rows))?,
+            Test::Any(terms) => {
+                let mut open = rows.clone();
+                for term in terms {
+                    open = &open ^ &self.met(term, batch, &open)?;
+                }
+                rows ^ &open
+            }
+        };
+        let met = &met & rows;
+        self.latest[condition] = Some([rows.clone(), met.clone()]);
+        Ok(met)
+    }
+
+    fn test(
+        &mut self,
+        step: StepId,
+        batch: &RecordBatch,
+        rows: &Selection,
+    ) -> Result<BooleanBuffer> {
+        let met = self.steps.values(step, batch, rows)?;
+        // A bare NULL may have no type.
+        let met =
+            met.as_boolean_opt().map_or_else(|| BooleanBuffer::new_unset(met.len()), true_rows);
+        Ok(rows.spread(met))
+    }
+}
+
+/// The terms of a chain of one operator, from left to right.
+fn terms(chain: &PhysicalExprRef, operator: Operator) -> Vec<&PhysicalExprRef> {
+    let (mut terms, mut ahead) = (Vec::new(), vec![chain]);
+    while let Some(expr) = ahead.pop() {
+        match expr.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == operator) {
+            Some(binary) => ahead.extend([binary.right(), binary.left()]),
+            None => terms.push(expr),
+        }
+    }
+    terms
+}
+
+fn has_bit(masks: &[u8], bit: u8) -> BooleanBuffer {
+    // Eight rows at once: the product lines up the lowest bits of all bytes in the highest.
+    let gather = |masks: [u8; 8]| {
+        ((u64::from_le_bytes(masks) >> bit & 0x0101_0101_0101_0101)
+            .wrapping_mul(0x0102_0408_1020_4080)
+            >> 56) as u8
+    };
+    let (words, rest) = masks.as_chunks();
+    let last = std::array::from_fn(|row| rest.get(row).copied().unwrap_or_default());
+    let bits: Vec<_> = words.iter().copied().chain([last]).map(gather).collect();
+    BooleanBuffer::new(bits.into(), 0, masks.len())
+}

@@ -1,0 +1,97 @@
+//! A text column as a dictionary, which costs nothing where a Parquet file has it as one.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use datafusion::arrow::array::{ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Int32Type, Schema};
+use datafusion::common::Result;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
+
+use super::shape::decoded;
+use super::util::{conform, is_same};
+
+/// A scan's output has one type for all files. So plain text becomes a dictionary too, with an entry
+/// for each row.
+#[derive(Debug)]
+pub struct Encoded {
+    pub text: PhysicalExprRef,
+    /// The file's latest entries, and the same in the table's type. Each file gets its own expression.
+    entries: Mutex<Option<[ArrayRef; 2]>>,
+}
+
+impl Encoded {
+    pub fn of(text: PhysicalExprRef) -> PhysicalExprRef {
+        Arc::new(Self { text, entries: Mutex::default() })
+    }
+
+    fn convert(&self, entries: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+        let mut latest = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(match &*latest {
+            Some([known, converted]) if is_same(known, entries) => converted.clone(),
+            _ => latest.insert([entries.clone(), conform(entries, data_type)?])[1].clone(),
+        })
+    }
+}
+
+impl PartialEq for Encoded {
+    fn eq(&self, other: &Self) -> bool {
+        self.text.eq(&other.text)
+    }
+}
+
+impl Eq for Encoded {}
+
+impl Hash for Encoded {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
+    }
+}
+
+impl fmt::Display for Encoded {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "dictionary({})", self.text)
+    }
+}
+
+impl PhysicalExpr for Encoded {
+    fn data_type(&self, input: &Schema) -> Result<DataType> {
+        Ok(DataType::Dictionary(DataType::Int32.into(), self.text.data_type(input)?.into()))
+    }
+
+    fn nullable(&self, _: &Schema) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let (input, rows) = (batch.schema_ref(), batch.num_rows());
+        // Where a file gives a dictionary, the scan has put a cast to the table's type around it.
+        let encoded = if let Some(column) = decoded(&self.text, input) {
+            let column = column.evaluate(batch)?.into_array(rows)?;
+            let dictionary = column.as_dictionary::<Int32Type>();
+            dictionary.with_values(self.convert(dictionary.values(), &self.text.data_type(input)?)?)
+        } else {
+            let texts = self.text.evaluate(batch)?.into_array(rows)?;
+            let codes = Int32Array::new((0..rows as i32).collect(), texts.nulls().cloned());
+            DictionaryArray::try_new(codes, texts)?
+        };
+        Ok(ColumnarValue::Array(Arc::new(encoded)))
+    }
+
+    fn children(&self) -> Vec<&PhysicalExprRef> {
+        vec![&self.text]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<PhysicalExprRef>,
+    ) -> Result<PhysicalExprRef> {
+        Ok(Self::of(children[0].clone()))
+    }
+
+    fn fmt_sql(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}

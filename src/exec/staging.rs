@@ -1,0 +1,121 @@
+//! The rows that will make the next run.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt16Array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::BatchCoalescer;
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use datafusion::common::Result;
+use datafusion::logical_expr::EmitTo;
+use datafusion::physical_plan::aggregates::group_values::GroupValues;
+
+use super::keys::key_table;
+use super::prepared::PreparedAggregation;
+use super::run::{Content, Run};
+use super::selection::Selection;
+use crate::state::weight;
+
+/// Few enough to be sorted within the cache, and enough for a slice in each bucket to be worthwhile.
+/// A code takes 16 bits.
+pub const RUN_ROWS: usize = 1 << u16::BITS;
+/// So many keys fit the second level of the cache.
+const RECENT: usize = 16 * 1024;
+
+pub struct Staging {
+    prepared: Arc<PreparedAggregation>,
+    /// If keys are coded, those of this run. The rows then start with one column of codes instead.
+    keys: Option<Box<dyn GroupValues>>,
+    codes: Vec<usize>,
+    rows: BatchCoalescer,
+    count: usize,
+    /// The coalescer's buffers are as large as a run, but their pages are touched row by row.
+    row_bytes: usize,
+    /// Some of the codes, or integer keys, of which a spare row was kept.
+    recent: Vec<i64>,
+}
+
+impl Staging {
+    pub fn new(prepared: Arc<PreparedAggregation>) -> Result<Self> {
+        let mut fields = prepared.rows.fields().to_vec();
+        if prepared.is_coded {
+            fields.splice(..prepared.keys, [Field::new("", DataType::UInt16, true).into()]);
+        }
+        Ok(Self {
+            keys: prepared.is_coded.then(|| key_table(&prepared.key_types)).transpose()?,
+            rows: BatchCoalescer::new(Arc::new(Schema::new(fields)), RUN_ROWS),
+            prepared,
+            codes: Vec::new(),
+            count: 0,
+            row_bytes: 0,
+            recent: Vec::new(),
+        })
+    }
+
+    pub fn has_room(&self, rows: usize) -> bool {
+        self.count + rows <= RUN_ROWS
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.row_bytes + self.keys.as_ref().filter(|_| self.count > 0).map_or(0, |keys| keys.size())
+    }
+
+    /// Adds rows for which there is room, except most of the `spare` ones. Tells how many it kept.
+    pub fn push(&mut self, rows: &RecordBatch, spare: Option<BooleanBuffer>) -> Result<usize> {
+        let (mut columns, keys) = (rows.columns().to_vec(), self.prepared.keys);
+        let kept = if let Some(table) = &mut self.keys {
+            table.intern(&columns[..keys], &mut self.codes)?;
+            let codes = UInt16Array::from_iter_values(self.codes.iter().map(|&code| code as u16));
+            columns.splice(..keys, [Arc::new(codes) as ArrayRef]);
+            spare.map(|spare| thin(&mut self.recent, &spare, |row| self.codes[row] as i64))
+        } else {
+            let is_whole_key = keys == 1 && columns[0].null_count() == 0;
+            let ids = columns[0].as_primitive_opt::<Int64Type>().filter(|_| is_whole_key);
+            spare.zip(ids).map(|(spare, ids)| thin(&mut self.recent, &spare, |row| ids.value(row)))
+        };
+        if let Some(kept) = kept {
+            columns = columns.iter().map(|column| kept.of(column)).collect::<Result<_>>()?;
+        }
+        let count = columns[0].len();
+        self.count += count;
+        self.row_bytes += columns.iter().map(|column| weight(column)).sum::<usize>();
+        self.rows.push_batch(RecordBatch::try_new(self.rows.schema(), columns)?)?;
+        Ok(count)
+    }
+
+    /// Empties this into a run.
+    pub fn take(&mut self, round: u64) -> Result<Option<Run>> {
+        self.rows.finish_buffered_batch()?;
+        (self.count, self.row_bytes) = (0, 0);
+        let Some(rows) = self.rows.next_completed_batch() else { return Ok(None) };
+        let Some(table) = &mut self.keys else {
+            return Run::new(Content::Rows, &rows, self.prepared.keys, round).map(Some);
+        };
+        // The next run gives the codes new meanings.
+        self.recent.clear();
+        let keys =
+            std::mem::replace(table, key_table(&self.prepared.key_types)?).emit(EmitTo::All)?;
+        Run::coded(self.prepared.rows.clone(), &keys, &rows, round).map(Some)
+    }
+}
+
+/// All rows but the `spare` ones whose `key` is `recent`.
+fn thin(recent: &mut Vec<i64>, spare: &BooleanBuffer, key: impl Fn(usize) -> i64) -> Selection {
+    const VACANT: i64 = i64::MIN;
+    recent.resize(RECENT, VACANT);
+    let mut kept = BooleanBufferBuilder::new(spare.len());
+    for (word, mut rest) in spare.bit_chunks().iter_padded().enumerate() {
+        let mut dropped = 0_u64;
+        while rest != 0 {
+            let bit = rest.trailing_zeros() as usize;
+            rest &= rest - 1;
+            let key = key(word * 64 + bit);
+            let hash = key.cast_unsigned().wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let slot = &mut recent[(hash >> (u64::BITS - RECENT.ilog2())) as usize];
+            dropped |= u64::from((std::mem::replace(slot, key) == key) & (key != VACANT)) << bit;
+        }
+        kept.append_packed_range(0..64, &(!dropped).to_le_bytes());
+    }
+    kept.truncate(spare.len());
+    Selection::new(kept.finish())
+}
