@@ -11,6 +11,7 @@ mod flags;
 mod frame_rows;
 mod group_state;
 mod id_counts;
+mod label_codec;
 mod labeled;
 mod rows;
 mod seen;

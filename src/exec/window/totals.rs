@@ -9,9 +9,8 @@ use datafusion::arrow::array::{Array, AsArray, Int64Array, RecordBatch};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type, SchemaBuilder, SchemaRef};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{Column, LambdaExpr};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::Projector;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
@@ -19,8 +18,10 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::prepared::{PreparedWindow, Windowed};
+use crate::exec::narrow::{InputExprs, Narrower};
 use crate::exec::prepared::PreparedAggregation;
 use crate::exec::run::Content;
+use crate::exec::shape;
 use crate::exec::table::GroupTable;
 use crate::exec::util::is_volatile;
 use crate::state::Budget;
@@ -38,7 +39,7 @@ pub struct Totals {
     /// The aggregation's input, and the number.
     input: SchemaRef,
     aggregation: Arc<PreparedAggregation>,
-    exprs: Vec<PhysicalExprRef>,
+    exprs: InputExprs,
     results: SchemaRef,
 }
 
@@ -100,7 +101,7 @@ impl Totals {
             numbered_keys,
             input,
             aggregation: Arc::new(aggregation),
-            exprs,
+            exprs: InputExprs { exprs, filter: None },
             results: aggregate.schema(),
         }))
     }
@@ -114,10 +115,11 @@ impl Totals {
         let rows = RecordBatch::try_new(self.input.clone(), columns)?;
 
         let mut table = GroupTable::new(&self.aggregation)?;
+        let mut narrower = Narrower::new(self.aggregation.clone(), &self.exprs, rows.schema())?;
         let piece_rows = (PIECE_BYTES / self.aggregation.group_bytes.max(64)).max(1);
         for start in (0..count).step_by(piece_rows) {
             let piece = rows.slice(start, piece_rows.min(count - start));
-            for piece in self.aggregation.evaluate(&self.exprs, &piece)? {
+            for piece in narrower.narrow(&piece)?.batches {
                 table.add(Content::Rows, &piece)?;
             }
             budget.hold(table.peak_bytes())?;
@@ -162,11 +164,11 @@ impl Totals {
     }
 }
 
-/// A lambda finds its variables by their position after the input's columns, where the number goes.
+/// The number would take the place of a lambda's first variable.
 fn has_lambda(aggregate: &AggregateExec) -> bool {
     let arguments = aggregate.aggr_expr().iter().flat_map(|call| call.expressions());
     arguments
         .chain(aggregate.filter_expr().iter().flatten().cloned())
         .chain(aggregate.group_expr().input_exprs())
-        .any(|expr| expr.exists(|expr| Ok(expr.is::<LambdaExpr>())).unwrap_or(true))
+        .any(|expr| shape::has_lambda(&expr))
 }
