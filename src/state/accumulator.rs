@@ -9,8 +9,8 @@ use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use super::budget::Budget;
 use super::frame_rows::FrameRows;
-use super::group_state::GroupState;
-use super::id_counts::{IdCounts, Membership};
+use super::group_state::{GroupState, Membership};
+use super::id_counts::IdCounts;
 use super::rows::InputRows;
 use super::shortcuts::Shortcuts;
 use super::weight::pieces;

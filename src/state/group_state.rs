@@ -1,12 +1,13 @@
 //! What binding a call gives: its state, and a description of the rows that it needs.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{ArrayRef, LargeBinaryArray};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::EmitTo;
 use dyn_clone::DynClone;
 
 use super::budget::Budget;
-use super::id_counts::Membership;
 use super::rows::InputRows;
 
 /// The rows that can change a call's answer. The state drops the others as they arrive, and
@@ -21,6 +22,10 @@ pub enum NeededRows {
     /// Those in which some column after the time is not NULL, such as a touch or a goal.
     WithValue,
 }
+
+/// Whether an id counts, given a test for whether a slot of [`Sets`](super::Sets) holds it. An id
+/// that is in no slot must not count.
+pub type Membership = Arc<dyn Fn(&dyn Fn(usize) -> bool) -> bool + Send + Sync>;
 
 /// A call of an aggregate whose constants have been read and checked.
 pub struct BoundCall {

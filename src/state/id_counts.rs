@@ -1,11 +1,10 @@
 //! The size of a set that follows a window frame, without building the set for each row.
 
-use std::sync::Arc;
-
 use datafusion::common::HashMap;
 use roaring::RoaringTreemap;
 
 use super::budget::Budget;
+use super::group_state::Membership;
 use super::sets::read_entry;
 use crate::kernel::bitmap::decode;
 
@@ -13,10 +12,6 @@ use crate::kernel::bitmap::decode;
 const FEW_IDS: usize = 4_096;
 /// A larger bitmap with fewer bytes for each id is dense, and Roaring merges it faster.
 const SCATTERED_BYTES: usize = 4;
-
-/// Whether an id counts, given a test for whether a slot of [`Sets`](super::Sets) holds it. An id
-/// that is in no slot must not count.
-pub type Membership = Arc<dyn Fn(&dyn Fn(usize) -> bool) -> bool + Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Move {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, Int64Array};
 use datafusion::common::Result;
 
-use super::id_counts::{IdCounts, Membership};
+use super::group_state::Membership;
+use super::id_counts::IdCounts;
 
 /// Up to so many results, a pass for each is cheaper than counting every id.
 const FEW_RESULTS: usize = 16;
