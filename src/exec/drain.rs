@@ -166,6 +166,11 @@ impl Queue {
             let mut groups = 0;
             match self.aggregate(&work.source, budget, &mut groups, timer).await {
                 Err(DataFusionError::ResourcesExhausted(why)) if is_alone && groups <= 1 => {
+                    if let WorkInput::BucketFile(bucket_file) = &work.source
+                        && super::window::set_aside(&self.execution, bucket_file)
+                    {
+                        continue;
+                    }
                     return resources_err!("one group must fit in memory, with its result. {why}");
                 }
                 Err(DataFusionError::ResourcesExhausted(_)) if self.execution.can_spill() => {
@@ -244,7 +249,7 @@ impl Queue {
         let mut scatter = Scatter::new(self.execution.clone(), bucket_files.clone(), splits)?;
         let mut batches = self.read(&work.source)?;
         while let Some((content, batch)) = batches.try_next().await? {
-            scatter.push(content, batch).await?;
+            scatter.push(content, batch, None).await?;
         }
         scatter.finish().await?;
         let parts = bucket_files.finish().await?;

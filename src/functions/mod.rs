@@ -16,10 +16,10 @@ mod registry;
 mod report;
 mod retention;
 mod rewrite;
-mod row_filter;
+pub(crate) mod row_filter;
 pub(crate) mod scalar;
 mod sequence;
-mod sessionize;
+pub(crate) mod sessionize;
 mod usage;
 mod window_funnel;
 

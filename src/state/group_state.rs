@@ -1,5 +1,7 @@
 //! What binding a call gives: its state, and a description of the rows that it needs.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{ArrayRef, LargeBinaryArray};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::EmitTo;
@@ -21,6 +23,10 @@ pub enum NeededRows {
     WithValue,
 }
 
+/// Whether an id counts, given a test for whether a slot of [`Sets`](super::Sets) holds it. An id
+/// that is in no slot must not count.
+pub type Membership = Arc<dyn Fn(&dyn Fn(usize) -> bool) -> bool + Send + Sync>;
+
 /// A call of an aggregate whose constants have been read and checked.
 pub struct BoundCall {
     /// A state without any group.
@@ -29,11 +35,13 @@ pub struct BoundCall {
     /// The answer for a user who has usable rows, but no needed one. `None` if that is the answer for
     /// no rows at all. The two differ for a funnel: rows that all miss give 0, and no rows give NULL.
     pub unmatched: Option<ScalarValue>,
+    /// For a function that counts ids: which ones do. A window frame then counts them as they pass.
+    pub counted: Option<Membership>,
 }
 
 impl BoundCall {
     pub(super) fn new(state: impl GroupState + 'static, needs: NeededRows) -> Self {
-        Self { state: Box::new(state), needs, unmatched: None }
+        Self { state: Box::new(state), needs, unmatched: None, counted: None }
     }
 
     pub fn with_unmatched(self, answer: impl Into<ScalarValue>) -> Self {

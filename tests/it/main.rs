@@ -37,4 +37,5 @@ mod state;
 mod statements;
 mod stores;
 mod support;
+mod windows;
 mod writes;
