@@ -5,12 +5,14 @@ use std::ops::{BitXor, Range};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, UInt8Array, UInt32Array, new_empty_array,
+    Array, ArrayRef, AsArray, Int64Array, StructArray, UInt8Array, UInt16Array, UInt32Array,
+    new_empty_array,
 };
 use datafusion::arrow::compute::{cast, concat, take};
-use datafusion::arrow::datatypes::{DataType, UInt8Type};
+use datafusion::arrow::datatypes::{DataType, UInt8Type, UInt16Type};
 use datafusion::common::Result;
 
+use super::util::conform;
 use crate::call::to_ticks;
 
 #[derive(Debug)]
@@ -24,6 +26,14 @@ pub enum RunColumn {
         first: i64,
         numbers: Vec<i64>,
     },
+    Masks(Vec<u8>),
+    /// Each distinct label once, and for each row its position.
+    Labels {
+        codes: UInt16Array,
+        entries: ArrayRef,
+    },
+    /// A struct without NULLs, such as a call's options.
+    Fields(Vec<RunColumn>),
     Plain(ArrayRef),
 }
 
@@ -42,10 +52,18 @@ impl RunColumn {
         if let Some(masks) =
             values.as_primitive_opt::<UInt8Type>().filter(|masks| masks.null_count() == 0)
         {
-            return Ok(Self::Plain(Arc::new(UInt8Array::from(placed(
-                masks.values().iter().copied(),
-                places,
-            )))));
+            return Ok(Self::Masks(placed(masks.values().iter().copied(), places)));
+        }
+        if let Some(labels) = values
+            .as_dictionary_opt::<UInt16Type>()
+            .filter(|labels| labels.null_count() == 0 && labels.values().data_type().is_string())
+        {
+            let codes = placed(labels.keys().values().iter().copied(), places).into();
+            return Ok(Self::Labels { codes, entries: labels.values().clone() });
+        }
+        if let Some(fields) = values.as_struct_opt().filter(|fields| fields.null_count() == 0) {
+            let fields = fields.columns().iter().map(|field| Self::new(field, places));
+            return fields.collect::<Result<_>>().map(Self::Fields);
         }
         let values = take(values, &UInt32Array::from(placed(0.., places)), None)?;
         // `take` moves only the views of long texts. Their bytes should lie in the buckets' order too.
@@ -70,7 +88,7 @@ impl RunColumn {
         match self {
             Self::Offsets { base, .. } => Some(base.wrapping_add(1 << 31)),
             Self::Numbers { first, .. } => Some(*first),
-            Self::Plain(_) => None,
+            _ => None,
         }
     }
 
@@ -78,6 +96,11 @@ impl RunColumn {
         match self {
             Self::Offsets { offsets, .. } => size_of_val(&offsets[..]),
             Self::Numbers { numbers, .. } => size_of_val(&numbers[..]),
+            Self::Masks(masks) => masks.len(),
+            Self::Labels { codes, entries } => {
+                codes.get_array_memory_size() + entries.get_array_memory_size()
+            }
+            Self::Fields(fields) => fields.iter().map(Self::bytes).sum(),
             Self::Plain(values) => values.get_array_memory_size(),
         }
     }
@@ -86,7 +109,7 @@ impl RunColumn {
         match self {
             Self::Offsets { offsets, .. } => prefetch(&offsets[rows.clone()]),
             Self::Numbers { numbers, .. } => prefetch(&numbers[rows.clone()]),
-            Self::Plain(_) => {}
+            _ => {}
         }
     }
 
@@ -94,32 +117,62 @@ impl RunColumn {
     pub fn gather(parts: &[(&Self, Range<usize>)], data_type: &DataType) -> Result<ArrayRef> {
         parts.iter().for_each(|(column, rows)| column.prefetch(rows));
         let mut arrays = Vec::new();
-        for stretch in parts.chunk_by(|(a, _), (b, _)| a.base().is_some() == b.base().is_some()) {
-            let mut numbers = Vec::with_capacity(
-                stretch.iter().filter_map(|(column, rows)| column.base().map(|_| rows.len())).sum(),
-            );
-            for (column, rows) in stretch {
-                match column {
-                    Self::Offsets { base, offsets } => {
-                        numbers.extend(
-                            offsets[rows.clone()]
-                                .iter()
-                                .map(|&offset| base.wrapping_add(offset.into())),
-                        );
-                    }
-                    Self::Numbers { numbers: all, .. } => numbers.extend(&all[rows.clone()]),
-                    Self::Plain(values) => arrays.push(values.slice(rows.start, rows.len())),
-                }
-            }
-            if !numbers.is_empty() {
-                arrays.push(cast(&Int64Array::from(numbers), data_type)?);
-            }
+        for stretch in parts.chunk_by(|(a, _), (b, _)| a.is_joined_with(b)) {
+            arrays.push(Self::gather_alike(stretch, data_type)?);
         }
-        if data_type.is_nested() {
+        if data_type.is_nested() && parts.iter().any(|(column, _)| matches!(column, Self::Plain(_)))
+        {
             // `concat` passes a lone slice on, and its lists would take all the run's elements to disk.
             arrays.push(new_empty_array(data_type));
         }
         Ok(concat(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)))?)
+    }
+
+    /// Whether slices of the two go into one array directly, which saves making one for each.
+    fn is_joined_with(&self, other: &Self) -> bool {
+        matches!(
+            (self, other),
+            (Self::Masks(_), Self::Masks(_)) | (Self::Fields(_), Self::Fields(_))
+        ) || (self.base().is_some() && other.base().is_some())
+    }
+
+    fn gather_alike(parts: &[(&Self, Range<usize>)], data_type: &DataType) -> Result<ArrayRef> {
+        let count = parts.iter().map(|(_, rows)| rows.len()).sum();
+        let (mut numbers, mut masks, mut structs) =
+            (Vec::<i64>::new(), Vec::<u8>::new(), Vec::new());
+        if parts[0].0.base().is_some() {
+            numbers.reserve_exact(count);
+        }
+        for (column, rows) in parts {
+            match column {
+                Self::Offsets { base, offsets } => numbers.extend(
+                    offsets[rows.clone()].iter().map(|&offset| base.wrapping_add(offset.into())),
+                ),
+                Self::Numbers { numbers: all, .. } => numbers.extend(&all[rows.clone()]),
+                Self::Masks(all) => masks.extend(&all[rows.clone()]),
+                Self::Fields(fields) => structs.push((fields, rows)),
+                Self::Labels { codes, entries } => {
+                    return conform(
+                        &take(entries, &codes.slice(rows.start, rows.len()), None)?,
+                        data_type,
+                    );
+                }
+                Self::Plain(values) => return Ok(values.slice(rows.start, rows.len())),
+            }
+        }
+        Ok(match data_type {
+            DataType::UInt8 => Arc::new(UInt8Array::from(masks)),
+            DataType::Struct(fields) => {
+                let columns = fields.iter().enumerate().map(|(index, field)| {
+                    let parts =
+                        structs.iter().map(|&(fields, rows)| (&fields[index], rows.clone()));
+                    Self::gather(&Vec::from_iter(parts), field.data_type())
+                });
+                let columns = columns.collect::<Result<_>>()?;
+                Arc::new(StructArray::try_new_with_length(fields.clone(), columns, None, count)?)
+            }
+            _ => cast(&Int64Array::from(numbers), data_type)?,
+        })
     }
 }
 

@@ -26,6 +26,7 @@ mod fold;
 mod grouping_sets;
 mod hashed_id;
 mod integer_keys;
+mod join_last;
 mod keys;
 mod narrow;
 mod operator;

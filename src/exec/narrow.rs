@@ -43,14 +43,14 @@ impl InputExprs {
 }
 
 pub struct NarrowRows {
-    /// One batch, or one for each grouping set. A text key may be a dictionary.
+    /// One batch, or one for each grouping set. A coded key or a `Utf8View` argument may be a dictionary.
     pub batches: Vec<RecordBatch>,
     /// The rows that only show that their group exists. One of them for each group is enough.
     pub spare: Option<BooleanBuffer>,
 }
 
 enum ColumnPlan {
-    TextKey(StepId),
+    Text(StepId),
     Value(StepId, DataType),
     Mask(Vec<ConditionId>),
 }
@@ -76,12 +76,14 @@ impl Narrower {
         for (index, source) in prepared.columns.iter().enumerate() {
             let key_type = prepared.key_types.get(index);
             let data_type = key_type.unwrap_or(prepared.rows.field(index).data_type()).clone();
+            let is_coded = match key_type {
+                Some(key) => prepared.is_coded && key.is_string(),
+                None => data_type == DataType::Utf8View,
+            };
             let steps = &mut conditions.steps;
             columns.push(match source {
-                ColumnSource::Value(expr)
-                    if prepared.is_coded && key_type.is_some_and(DataType::is_string) =>
-                {
-                    ColumnPlan::TextKey(steps.add_encoded(&exprs[*expr])?)
+                ColumnSource::Value(expr) if is_coded => {
+                    ColumnPlan::Text(steps.add_encoded(&exprs[*expr])?)
                 }
                 ColumnSource::Value(expr) => {
                     ColumnPlan::Value(steps.add(&exprs[*expr])?, data_type)
@@ -139,7 +141,7 @@ impl Narrower {
         let mut columns = Vec::new();
         for column in &self.columns {
             match column {
-                ColumnPlan::TextKey(step) => {
+                ColumnPlan::Text(step) => {
                     let texts = conditions.steps.values(*step, batch, &rows)?;
                     columns.push(match texts.data_type() {
                         known if known.is_string() || is_text_dictionary(known) => texts,
@@ -155,7 +157,7 @@ impl Narrower {
                 }
             }
         }
-        let spare = match spare.filter(|spare| is_worth_dropping(spare, &rows)) {
+        let spare = match spare.filter(|spare| is_worth_dropping(spare, &rows, prepared.is_coded)) {
             Some(spare) => {
                 let spare: ArrayRef = Arc::new(BooleanArray::from(spare));
                 Some(rows.of(&spare)?.as_boolean().values().clone())
@@ -173,9 +175,9 @@ impl Narrower {
     }
 }
 
-/// To drop some rows, the others are copied.
-fn is_worth_dropping(spare: &BooleanBuffer, rows: &Selection) -> bool {
-    2 * spare.count_set_bits() > rows.count
+/// To drop some rows, the others are copied. Integer keys must be hashed for it too.
+fn is_worth_dropping(spare: &BooleanBuffer, rows: &Selection, is_coded: bool) -> bool {
+    spare.count_set_bits() > rows.count / if is_coded { 4 } else { 2 }
 }
 
 fn pack(conditions: &[BooleanArray]) -> ArrayRef {

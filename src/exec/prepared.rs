@@ -53,6 +53,8 @@ pub struct PreparedAggregation {
     pub needs: Option<[usize; 2]>,
     pub calls: Vec<PreparedCall>,
     pub rows: SchemaRef,
+    /// The columns of `rows` as calls read them, with nothing coded.
+    pub plain_types: Vec<DataType>,
     /// The keys, then the partial state of each call.
     pub states: SchemaRef,
     pub results: SchemaRef,
@@ -218,7 +220,8 @@ impl PreparedAggregation {
             ColumnSource::SetId(data_type) => Ok(stored(data_type)),
         };
         let mut rows = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
-        let mut key_types = Vec::from_iter(rows[..keys].iter().map(|key| key.data_type().clone()));
+        let plain_types = Vec::from_iter(rows.iter().map(|field| field.data_type().clone()));
+        let mut key_types = plain_types[..keys].to_vec();
         let is_coded = is_coded(&key_types);
         for (key, field) in key_types.iter_mut().zip(&mut rows).filter(|_| is_coded) {
             if key.is_string() {
@@ -248,6 +251,7 @@ impl PreparedAggregation {
                 keys,
                 key_types,
                 is_coded,
+                plain_types,
                 needs,
                 sets,
                 columns,

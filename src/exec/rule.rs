@@ -20,6 +20,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
 
 use super::day::speed_up_casts;
 use super::fold::fold;
+use super::join_last::join_last;
 use super::narrow::InputExprs;
 use super::operator::BucketedAggregateExec;
 use super::prepared::PreparedAggregation;
@@ -96,6 +97,9 @@ fn replan(plan: &PlanRef, config: &ConfigOptions) -> Result<Option<PlanRef>> {
         _ => None,
     };
     let Some(first) = first.filter(|first| is_understood(first)) else { return Ok(None) };
+    if let Some(plan) = join_last(first, &plan.schema(), |part| replan(part, config))? {
+        return Ok(Some(plan));
+    }
     let input = tune_input(first.input(), config)?;
     if let Some(operator) = bucketed(first, plan.schema(), input.clone(), config)? {
         return Ok(Some(operator));

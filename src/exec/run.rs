@@ -98,8 +98,19 @@ fn between(bounds: &[u32], buckets: &Range<usize>) -> Range<usize> {
 impl Run {
     /// Sorts by the hash of the first `keys` columns, and keeps the order within a bucket.
     pub fn new(content: Content, batch: &RecordBatch, keys: usize, round: u64) -> Result<Self> {
-        let order = Order::new(&buckets(&batch.columns()[..keys], batch.num_rows(), round)?);
-        let (columns, schema) = (order.sort(batch.columns())?, batch.schema());
+        Self::of_columns(content, batch.schema(), batch.columns(), keys, round)
+    }
+
+    /// The same, but a text after the keys may be a dictionary with 16-bit codes.
+    pub fn of_columns(
+        content: Content,
+        schema: SchemaRef,
+        columns: &[ArrayRef],
+        keys: usize,
+        round: u64,
+    ) -> Result<Self> {
+        let order = Order::new(&buckets(&columns[..keys], columns[0].len(), round)?);
+        let columns = order.sort(columns)?;
         Ok(Self {
             content,
             schema,
@@ -115,16 +126,12 @@ impl Run {
     pub fn coded(
         schema: SchemaRef,
         keys: &[ArrayRef],
-        rows: &RecordBatch,
+        rows: &[ArrayRef],
         round: u64,
     ) -> Result<Self> {
         let key_buckets = buckets(keys, keys[0].len(), round)?;
-        let codes = rows
-            .column(0)
-            .as_primitive::<UInt16Type>()
-            .values()
-            .iter()
-            .map(|&code| usize::from(code));
+        let codes =
+            rows[0].as_primitive::<UInt16Type>().values().iter().map(|&code| usize::from(code));
         let key_order = Order::new(&key_buckets);
         let order = Order::new(&Vec::from_iter(codes.clone().map(|code| key_buckets[code])));
         let coded = CodedKeys {
@@ -132,7 +139,7 @@ impl Run {
             codes: placed(codes.map(|code| key_order.places[code] as u16), &order.places),
             bounds: key_order.bounds,
         };
-        let columns = order.sort(&rows.columns()[1..])?;
+        let columns = order.sort(&rows[1..])?;
         let bytes = bytes(&columns) + bytes(&coded.columns) + size_of_val(&coded.codes[..]);
         Ok(Self {
             content: Content::Rows,

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt16Array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanBufferBuilder, DictionaryArray, RecordBatch, UInt16Array,
+};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::BatchCoalescer;
-use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt16Type};
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
@@ -14,6 +16,8 @@ use super::keys::key_table;
 use super::prepared::PreparedAggregation;
 use super::run::{Content, Run};
 use super::selection::Selection;
+use super::text_keys::TextKeys;
+use super::util::conform;
 use crate::state::weight;
 
 /// Few enough to be sorted within the cache, and enough for a slice in each bucket to be worthwhile.
@@ -26,10 +30,12 @@ pub struct Staging {
     prepared: Arc<PreparedAggregation>,
     /// If keys are coded, those of this run. The rows then start with one column of codes instead.
     keys: Option<Box<dyn GroupValues>>,
+    /// The columns of the rows that hold codes for text arguments, and those texts.
+    labels: Vec<(usize, TextKeys)>,
     codes: Vec<usize>,
     rows: BatchCoalescer,
     count: usize,
-    /// The coalescer's buffers are as large as a run, but their pages are touched row by row.
+    /// With labels spelled out, as a table will hold them.
     row_bytes: usize,
     /// Some of the codes, or integer keys, of which a spare row was kept.
     recent: Vec<i64>,
@@ -41,7 +47,16 @@ impl Staging {
         if prepared.is_coded {
             fields.splice(..prepared.keys, [Field::new("", DataType::UInt16, true).into()]);
         }
+        let mut labels = Vec::new();
+        let arguments = fields.len() - (prepared.rows.fields().len() - prepared.keys);
+        for (index, field) in fields.iter_mut().enumerate().skip(arguments) {
+            if *field.data_type() == DataType::Utf8View {
+                *field = Field::new("", DataType::UInt16, true).into();
+                labels.push((index, TextKeys::default()));
+            }
+        }
         Ok(Self {
+            labels,
             keys: prepared.is_coded.then(|| key_table(&prepared.key_types)).transpose()?,
             rows: BatchCoalescer::new(Arc::new(Schema::new(fields)), RUN_ROWS),
             prepared,
@@ -65,13 +80,14 @@ impl Staging {
         let (mut columns, keys) = (rows.columns().to_vec(), self.prepared.keys);
         let kept = if let Some(table) = &mut self.keys {
             table.intern(&columns[..keys], &mut self.codes)?;
-            let codes = UInt16Array::from_iter_values(self.codes.iter().map(|&code| code as u16));
-            columns.splice(..keys, [Arc::new(codes) as ArrayRef]);
+            columns.splice(..keys, [narrowed(&self.codes)]);
             spare.map(|spare| thin(&mut self.recent, &spare, |row| self.codes[row] as i64))
         } else {
-            let is_whole_key = keys == 1 && columns[0].null_count() == 0;
-            let ids = columns[0].as_primitive_opt::<Int64Type>().filter(|_| is_whole_key);
-            spare.zip(ids).map(|(spare, ids)| thin(&mut self.recent, &spare, |row| ids.value(row)))
+            let ids = columns[0].as_primitive_opt::<Int64Type>().filter(|_| keys == 1);
+            spare.zip(ids).map(|(spare, ids)| {
+                let spare = ids.nulls().map_or(spare.clone(), |known| &spare & known.inner());
+                thin(&mut self.recent, &spare, |row| ids.value(row))
+            })
         };
         if let Some(kept) = kept {
             columns = columns.iter().map(|column| kept.of(column)).collect::<Result<_>>()?;
@@ -79,6 +95,10 @@ impl Staging {
         let count = columns[0].len();
         self.count += count;
         self.row_bytes += columns.iter().map(|column| weight(column)).sum::<usize>();
+        for (index, texts) in &mut self.labels {
+            texts.intern(&columns[*index..=*index], &mut self.codes)?;
+            columns[*index] = narrowed(&self.codes);
+        }
         self.rows.push_batch(RecordBatch::try_new(self.rows.schema(), columns)?)?;
         Ok(count)
     }
@@ -88,15 +108,27 @@ impl Staging {
         self.rows.finish_buffered_batch()?;
         (self.count, self.row_bytes) = (0, 0);
         let Some(rows) = self.rows.next_completed_batch() else { return Ok(None) };
+        let mut columns = rows.columns().to_vec();
+        for (index, texts) in &mut self.labels {
+            let entries = conform(&texts.emit(EmitTo::All)?[0], &DataType::Utf8View)?;
+            let codes = columns[*index].as_primitive::<UInt16Type>().clone();
+            columns[*index] = Arc::new(DictionaryArray::try_new(codes, entries)?);
+        }
+        let schema = self.prepared.rows.clone();
         let Some(table) = &mut self.keys else {
-            return Run::new(Content::Rows, &rows, self.prepared.keys, round).map(Some);
+            return Run::of_columns(Content::Rows, schema, &columns, self.prepared.keys, round)
+                .map(Some);
         };
         // The next run gives the codes new meanings.
         self.recent.clear();
         let keys =
             std::mem::replace(table, key_table(&self.prepared.key_types)?).emit(EmitTo::All)?;
-        Run::coded(self.prepared.rows.clone(), &keys, &rows, round).map(Some)
+        Run::coded(schema, &keys, &columns, round).map(Some)
     }
+}
+
+fn narrowed(codes: &[usize]) -> ArrayRef {
+    Arc::new(UInt16Array::from_iter_values(codes.iter().map(|&code| code as u16)))
 }
 
 /// All rows but the `spare` ones whose `key` is `recent`.

@@ -87,7 +87,7 @@ impl EntryResults {
         }
         // Few selected rows cost less than all entries do. A dictionary that came twice will come again.
         self.rows += codes.len();
-        if self.results.is_none() && entries.len() < self.rows * if is_reused { 4 } else { 1 } {
+        if self.results.is_none() && entries.len() < self.rows * if is_reused { 2 } else { 1 } {
             let with_null = concat(&[entries, &new_null_array(entries.data_type(), 1)])?;
             self.results = Some(formula.of_texts(&with_null));
         }

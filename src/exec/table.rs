@@ -85,8 +85,11 @@ impl GroupTable {
 
     fn update(&mut self, rows: &RecordBatch) -> Result<()> {
         let (groups, total) = (&self.groups, self.groups());
+        let plain =
+            |&column: &usize| conform(rows.column(column), &self.prepared.plain_types[column]);
         for (call, accumulator) in self.prepared.calls.iter().zip(&mut self.accumulators) {
-            let filter = call.filter.map(|column| rows.column(column).as_boolean());
+            let filter = call.filter.as_ref().map(plain).transpose()?;
+            let filter = filter.as_ref().map(|filter| filter.as_boolean());
             match (&call.inputs, accumulator) {
                 (CallInputs::Behavior { columns, masks, .. }, CallState::Behavior(state)) => {
                     let widen = |masks: &ArrayRef| match masks.as_primitive_opt::<UInt8Type>() {
@@ -94,10 +97,7 @@ impl GroupTable {
                         None => masks.as_primitive::<UInt64Type>().values().clone(),
                     };
                     let rows = InputRows {
-                        columns: columns
-                            .iter()
-                            .map(|&column| rows.column(column).clone())
-                            .collect(),
+                        columns: columns.iter().map(plain).collect::<Result<_>>()?,
                         masks: masks.iter().map(|&column| widen(rows.column(column))).collect(),
                         selected: filter.map(|filter| true_rows(filter).into()),
                     };

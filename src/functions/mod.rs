@@ -13,6 +13,7 @@ mod list;
 mod path;
 mod reference;
 mod registry;
+pub(crate) mod repeats;
 mod report;
 mod retention;
 mod rewrite;

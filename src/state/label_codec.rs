@@ -32,6 +32,16 @@ pub enum EncodedLabels {
 }
 
 impl EncodedLabels {
+    /// At most what writing all of so many `rows` takes.
+    pub fn most_bytes(&self, rows: usize) -> usize {
+        let labels = match self {
+            Self::Absent => 0,
+            Self::Texts(texts) => texts.lengths().map(|length| length as usize + 1).sum(),
+            Self::Rows(rows, _) => rows.iter().map(|row| row.data().len()).sum(),
+        };
+        labels + rows * size_of::<u32>()
+    }
+
     /// Appends a row's label: a `u32` length, 0 for NULL, and that many bytes.
     #[inline]
     pub fn write(&self, row: usize, bytes: &mut Vec<u8>) {

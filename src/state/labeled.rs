@@ -153,6 +153,11 @@ where
         let columns = self.codecs.iter().zip(&payload.labels);
         let columns = columns.map(|(codec, values)| codec.encode(values.as_ref()));
         let columns = columns.collect::<Result<Vec<_>>>()?;
+        let most: usize = columns.iter().map(|column| column.most_bytes(times.len())).sum();
+        if bytes.capacity() - bytes.len() < most {
+            // To double would briefly take three times the memory, and only twice is allowed for.
+            bytes.reserve_exact(most.max(bytes.len() / 2));
+        }
         let entry = |(row, &time): (usize, &i64)| {
             let labels = bytes.len() as u64;
             if includes(wanted.as_ref(), row) {

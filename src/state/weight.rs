@@ -5,6 +5,9 @@ use std::ops::Range;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, OffsetSizeTrait};
 use datafusion::arrow::datatypes::{ByteViewType, DataType};
 
+/// The buffers of so few entries may be mostly spare room, and the entries are quick to measure.
+const FEW_ENTRIES: usize = 1_024;
+
 /// The bytes of a copy of `array`. Arrow's own figures count the whole of a buffer that a slice
 /// shares, and count a text once however many views repeat it.
 pub fn weight(array: &dyn Array) -> usize {
@@ -31,12 +34,16 @@ pub fn weight(array: &dyn Array) -> usize {
         }
         DataType::Map(..) => lists(array.as_map().offsets(), array.as_map().entries()),
         DataType::FixedSizeList(..) => weight(array.as_fixed_size_list().values()),
-        // Rows use only some of the entries, which are taken to be of one size.
+        // As if each row had a copy of its entry, and all entries had one size.
         DataType::Dictionary(..) => {
             let dictionary = array.as_any_dictionary();
             let entries = dictionary.values();
-            let entry_bytes = entries.get_buffer_memory_size() / entries.len().max(1);
-            weight(dictionary.keys()) + array.len().min(entries.len()) * entry_bytes
+            let entry_bytes = match entries.len() {
+                0 => 0,
+                few @ ..=FEW_ENTRIES => weight(entries) / few,
+                many => entries.get_buffer_memory_size() / many,
+            };
+            weight(dictionary.keys()) + array.len() * entry_bytes
         }
         DataType::Struct(_) => array.as_struct().columns().iter().map(|field| weight(field)).sum(),
         _ => array.to_data().get_slice_memory_size().unwrap_or_default(),

@@ -270,16 +270,9 @@ async fn costly_conditions_see_only_undecided_rows() {
     let stock = stock(&events).await;
     // The cast fails for most entries of the dictionary, and the division for a tenth of the rows.
     let number = "CAST(substr(event, 22) AS INT)";
-    let is_rare = "event < 'b'";
     for (ours, guarded) in [
-        (
-            format!("{number} > 20 AND {is_rare}"),
-            format!("CASE WHEN {is_rare} THEN {number} > 20 END"),
-        ),
-        (
-            format!("event LIKE 'a rare%' AND {number} > 45"),
-            format!("CASE WHEN {is_rare} THEN {number} > 45 END"),
-        ),
+        (format!("{number} > 20 AND event < 'b'"), format!("TRY_{number} > 20")),
+        (format!("event LIKE 'a rare%' AND {number} > 45"), format!("TRY_{number} > 45")),
         ("n = 0 OR 100 / n > 50".into(), "n < 2".into()),
         ("coalesce(event, 'none') LIKE 'n%' AND n = 1".into(), "event IS NULL AND n = 1".into()),
     ] {
@@ -296,6 +289,32 @@ async fn costly_conditions_see_only_undecided_rows() {
     let unguarded = format!("SELECT retention({number} > 1 AND n = 1) FROM e GROUP BY u");
     let error = query(&engine.context, &unguarded).await.unwrap_err().to_string();
     assert!(error.contains("Cannot cast"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_to_users_goes_last_where_repeats_change_nothing() {
+    let events = events(&mut StdRng::seed_from_u64(13), 300, 400);
+    let engine = Engine::new(&events, SessionConfig::new(), NO_LIMIT, u64::MAX).await;
+    let stock = stock(&events).await;
+    // Some users are missing, some are NULL, and many are listed twice or with several plans.
+    let users = "(SELECT name AS who, n % 2 AS plan FROM e WHERE n < 4)";
+    let same_steps = "window_funnel(1, 'default', ts, event = 'view', event = 'view')";
+    for (keys, call, goes_last) in [
+        ("plan, name", FUNNEL, true),
+        ("who, n", "retention(event = 'view', CAST(ts AS DATE) = '1970-01-01')", true),
+        ("plan", FUNNEL, false),
+        ("plan, name", same_steps, false),
+        ("plan, name", "sequence_count('(?1)', ts, event = 'view')", false),
+        ("name", "retention(event = 'view', plan = 1)", false),
+    ] {
+        for from in [format!("e JOIN {users}"), format!("{users} JOIN e")] {
+            let sql = format!("SELECT {keys}, {call} FROM {from} ON name = who GROUP BY {keys}");
+            let (got, plan) = engine.sorted(&sql).await;
+            let plan = shown(&plan);
+            assert_eq!(plan.find("HashJoinExec") < plan.find(OPERATOR), goes_last, "{sql}: {plan}");
+            assert_eq!(got, stock.sorted(&sql).await.0, "{sql}");
+        }
+    }
 }
 
 #[tokio::test]
@@ -349,6 +368,7 @@ async fn other_shapes_of_query_keep_their_answers() {
         (format!("SELECT {FUNNEL}, retention(event = 'none') FROM e"), true),
         ("SELECT window_funnel(1, 'default', ts, event = 'none') FROM e".into(), true),
         (format!("SELECT {FUNNEL}, bitmap_union_count(u) FROM e WHERE n + 0 < 0"), true),
+        ("SELECT name, n > 4, retention(true) FILTER (WHERE n > 4), event_path(2, 'all', ts, name) FROM e GROUP BY 1, 2".into(), true),
         ("SELECT count(DISTINCT name) FROM e".into(), true),
         ("SELECT DISTINCT event, n FROM e WHERE name LIKE 'user%'".into(), true),
         ("SELECT DISTINCT u FROM e".into(), false),
