@@ -10,7 +10,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use super::execution::Execution;
 use super::run::{Content, Run};
 use super::spill::BucketFiles;
-use super::staging::{RUN_ROWS, Staging};
+use super::staging::{RUN_ROWS, StagedRows};
 use super::table::GroupTable;
 use crate::state::pieces;
 
@@ -26,7 +26,7 @@ pub struct Scatter {
     /// Rows are aggregated here for as long as they fall into few groups.
     table: Option<GroupTable>,
     table_rows: usize,
-    staged: Staging,
+    staged: StagedRows,
     runs: Vec<Run>,
     run_bytes: usize,
     /// Once one run is on disk all will be, so keeping the next ones would only take memory.
@@ -44,7 +44,7 @@ impl Scatter {
         let consumer = MemoryConsumer::new("BucketedAggregateExec rows").with_can_spill(true);
         Ok(Self {
             table: (round == 0).then(|| GroupTable::new(&execution.prepared)).transpose()?,
-            staged: Staging::new(execution.prepared.clone())?,
+            staged: StagedRows::new(execution.prepared.clone())?,
             reservation: consumer.register(execution.context.memory_pool()),
             execution,
             bucket_files,

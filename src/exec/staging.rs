@@ -26,7 +26,7 @@ pub const RUN_ROWS: usize = 1 << u16::BITS;
 /// So many keys fit the second level of the cache.
 const RECENT: usize = 16 * 1024;
 
-pub struct Staging {
+pub struct StagedRows {
     prepared: Arc<PreparedAggregation>,
     /// If keys are coded, those of this run. The rows then start with one column of codes instead.
     keys: Option<Box<dyn GroupValues>>,
@@ -41,7 +41,7 @@ pub struct Staging {
     recent: Vec<i64>,
 }
 
-impl Staging {
+impl StagedRows {
     pub fn new(prepared: Arc<PreparedAggregation>) -> Result<Self> {
         let mut fields = prepared.rows.fields().to_vec();
         if prepared.is_coded {
