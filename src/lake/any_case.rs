@@ -18,6 +18,8 @@ use futures::StreamExt;
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::damage::contain_async;
+use super::download::{REQUESTS_AT_ONCE, SmallFiles};
+use super::parquet::{Footers, have_same_columns};
 
 #[derive(Clone, Debug)]
 pub struct AnyCase {
@@ -112,17 +114,27 @@ pub async fn merged_schema(
     session: &dyn Session,
     store: &Arc<dyn ObjectStore>,
     objects: &[ObjectMeta],
+    small_files: &Arc<SmallFiles>,
 ) -> Result<SchemaRef> {
-    let reads: Vec<_> = objects
-        .chunks(1)
+    // Most files have the columns of the one before them, which their footers show at a glance.
+    let footers = Footers::new(format, store.clone(), small_files.clone(), session);
+    let (mut footers, mut before) = (footers.each(objects.to_vec(), Ok), None);
+    let mut distinct = Vec::new();
+    for file in objects.chunks(1) {
+        let footer = footers.next().await.flatten();
+        if !footer.as_deref().zip(before.as_deref()).is_some_and(|(a, b)| have_same_columns(a, b)) {
+            distinct.push(file);
+        }
+        before = footer;
+    }
+    let reads: Vec<_> = distinct
+        .iter()
         .map(|file| contain_async(format.infer_schema(session, store, file)))
         .collect();
-    let mut schemas = futures::stream::iter(reads)
-        .buffered(session.config_options().execution.meta_fetch_concurrency.get())
-        .enumerate();
+    let mut schemas = futures::stream::iter(reads).buffered(REQUESTS_AT_ONCE).enumerate();
     let mut columns = Vec::<Field>::new();
     while let Some((index, schema)) = schemas.next().await {
-        let path = &objects[index].location;
+        let path = &distinct[index][0].location;
         let schema = schema
             .map_err(|error| plan_datafusion_err!("cannot read {path}: {}", error.message()))?;
         for field in schema.fields() {

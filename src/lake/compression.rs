@@ -15,6 +15,8 @@ use object_store::path::Path;
 use tokio::io::AsyncWrite;
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use super::gzip;
+
 pub type Compression = CompressionTypeVariant;
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
@@ -54,7 +56,7 @@ pub fn decompress(compression: Compression, chunks: Chunks) -> Chunks {
         }};
     }
     match compression {
-        GZIP => all_streams!(GzipDecoder),
+        GZIP => gzip::inflate(chunks),
         ZSTD => all_streams!(ZstdDecoder),
         BZIP2 => all_streams!(BzDecoder),
         XZ => all_streams!(XzDecoder),

@@ -11,11 +11,14 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::CreateExternalTable;
 
 use super::any_case::merged_schema;
+use super::download::SmallFiles;
+use super::file::DataFile;
 use super::kind::FormatKind;
+use super::listing::Listings;
 use super::store::{StoreLocation, is_store_option};
-use super::table::{LakeTable, list_all};
+use super::table::LakeTable;
 use super::text::{self, TextFormat};
-use super::{Options, listing, managed, partition};
+use super::{Options, listing, partition};
 
 pub const AUTO_CREATE: &str = "auto.create.location";
 
@@ -46,9 +49,24 @@ pub async fn open_with_columns(
     path: &str,
     columns: Schema,
 ) -> Result<Arc<dyn TableProvider>> {
-    let table =
-        CreateExternalTable::builder("path", path, "", Arc::new(DFSchema::try_from(columns)?));
-    create(session, &table.build(), None).await
+    create(session, &path_statement(path, columns)?, None).await
+}
+
+pub fn path_statement(path: &str, columns: Schema) -> Result<CreateExternalTable> {
+    Ok(CreateExternalTable::builder("path", path, "", Arc::new(DFSchema::try_from(columns)?))
+        .build())
+}
+
+/// Whether the `table` leaves the columns of its files to us.
+fn is_inferred(table: &CreateExternalTable) -> bool {
+    let is_partition = |name: &str| {
+        table.table_partition_cols.iter().any(|column| column.eq_ignore_ascii_case(name))
+    };
+    table.schema.fields().iter().all(|field| is_partition(field.name()))
+}
+
+fn may_be_missing(table: &CreateExternalTable) -> Result<bool> {
+    table.options.get(AUTO_CREATE).map_or(Ok(false), |value| text::flag(AUTO_CREATE, value))
 }
 
 async fn create(
@@ -56,38 +74,40 @@ async fn create(
     table: &CreateExternalTable,
     kind: Option<FormatKind>,
 ) -> Result<Arc<dyn TableProvider>> {
-    let runtime = session.runtime_env();
-    let (store_options, mut options): (Options, Options) =
-        table.options.clone().into_iter().partition(|(key, _)| is_store_option(key));
-    let may_be_missing =
-        options.remove(AUTO_CREATE).map_or(Ok(false), |value| text::flag(AUTO_CREATE, &value))?;
-    let open = |name: &String| StoreLocation::open(name, &store_options, runtime);
-    let locations = table.locations.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let in_one_store = |first: &&StoreLocation| {
-        locations.iter().all(|other| other.url.object_store() == first.url.object_store())
-    };
-    let Some(first) = locations.first().filter(in_one_store) else {
-        return plan_err!("the locations of a table must be in one bucket");
-    };
-    let store = runtime.object_store(&first.url)?;
-
-    let declared = table.schema.fields();
-    let is_partition = |field: &Field| {
-        table.table_partition_cols.iter().any(|name| name.eq_ignore_ascii_case(field.name()))
-    };
-    let inferred = declared.iter().all(|field| is_partition(field));
-    let mut files = list_all(&locations, may_be_missing || !inferred, session).await?;
+    let (inferred, may_be_missing) = (is_inferred(table), may_be_missing(table)?);
+    let mut listings = Listings::of(table, session).await?;
+    listings.list_all(session).await?;
+    let files = listings.files(may_be_missing || !inferred)?;
+    listings.refuse_parts(&files, session).await?;
     if files.is_empty() && !inferred && !may_be_missing {
-        list_all(&locations, false, session).await.map_err(|error| {
+        listings.files(false).map_err(|error| {
             plan_datafusion_err!(
                 "{}; for a new table, set '{AUTO_CREATE}' to 'true'",
                 error.message()
             )
         })?;
     }
-    for location in &locations {
-        managed::refuse_part(location, &files, &store).await?;
-    }
+    let small_files = SmallFiles::new(&session.runtime_env().memory_pool);
+    Ok(Arc::new(
+        describe(session, table, kind, listings.locations(), files, None, &small_files).await?,
+    ))
+}
+
+/// The table over these `files`. Columns that it does not declare come from the `sample`, or from all.
+pub async fn describe(
+    session: &dyn Session,
+    table: &CreateExternalTable,
+    kind: Option<FormatKind>,
+    locations: Vec<StoreLocation>,
+    mut files: Vec<DataFile>,
+    sample: Option<&[DataFile]>,
+    small_files: &Arc<SmallFiles>,
+) -> Result<LakeTable> {
+    let (runtime, first) = (session.runtime_env(), &locations[0]);
+    let is_for_format = |(key, _): &(String, String)| !is_store_option(key) && key != AUTO_CREATE;
+    let options: Options = table.options.clone().into_iter().filter(is_for_format).collect();
+    let store = runtime.object_store(&first.url)?;
+    let (declared, inferred) = (table.schema.fields(), is_inferred(table));
     let kind = match kind {
         Some(kind) => kind,
         None => FormatKind::detect(&files, &store).await?,
@@ -123,15 +143,19 @@ async fn create(
 
     let mut columns = declared;
     if inferred {
+        if let Some(sample) = sample {
+            files = sample.to_vec();
+            listing::keep_format(&mut files, kind);
+        }
         let objects: Vec<_> = files.into_iter().map(|file| file.object).collect();
         let schema = match format.downcast_ref::<TextFormat>() {
             Some(text) => {
                 let (informed, schema) =
-                    text.study(&store, &objects, first.url.scheme() == "file").await?;
+                    text.study(&store, &objects, small_files, first.url.scheme() == "file").await?;
                 format = Arc::new(informed);
                 schema
             }
-            None => merged_schema(format.as_ref(), session, &store, &objects).await?,
+            None => merged_schema(format.as_ref(), session, &store, &objects, small_files).await?,
         };
 
         columns = schema.fields().iter().map(|field| field.as_ref().clone()).collect();
@@ -146,7 +170,7 @@ async fn create(
     first.share_store(runtime)?;
     let partitions: Fields =
         partitions.into_iter().map(|field| field.with_nullable(true)).collect();
-    Ok(Arc::new(LakeTable {
+    Ok(LakeTable {
         locations,
         kind,
         format,
@@ -156,9 +180,11 @@ async fn create(
         schema: TableSchema::builder(Arc::new(Schema::new(columns)))
             .with_table_partition_cols(partitions)
             .build(),
-        may_be_missing,
+        may_be_missing: may_be_missing(table)?,
         write_order: table.order_exprs.clone(),
         defaults: table.column_defaults.clone(),
         definition: table.definition.clone(),
-    }))
+        begun: None.into(),
+        sample: None,
+    })
 }

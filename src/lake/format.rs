@@ -12,9 +12,9 @@ use object_store::ObjectStore;
 use object_store::path::Path;
 
 use super::arrow::ArrowFiles;
+use super::download::fetch;
 use super::file::DataFile;
 use super::kind::{FormatKind, extension};
-use super::source::fetch;
 use super::text::{TextFormat, TextOptions};
 use super::{Options, compression, foreign};
 

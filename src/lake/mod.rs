@@ -6,23 +6,30 @@ mod compression;
 mod damage;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 pub mod database;
+mod download;
+mod draft;
 mod factory;
 mod file;
 mod foreign;
 mod format;
+mod gzip;
 mod json_functions;
 mod kind;
+mod lanes;
 mod listing;
 mod managed;
 mod parquet;
 mod partition;
 #[cfg(feature = "ballista")]
 mod portable;
+mod scan;
 mod source;
 pub mod span;
+mod statistics;
 pub mod store;
 mod table;
 mod text;
+mod walk;
 mod write;
 
 use std::collections::BTreeMap;
@@ -33,6 +40,7 @@ use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
+pub use draft::{draft_path, is_draft, revise};
 #[cfg(feature = "collector")]
 pub use factory::open_with_columns;
 pub use factory::{AUTO_CREATE, open_path};
@@ -66,7 +74,7 @@ pub fn install(mut state: SessionState) -> Result<SessionStateBuilder> {
     let runtime = Arc::new(RuntimeEnv { object_store_registry, ..host });
     let builder = SessionStateBuilder::from(state)
         .with_runtime_env(runtime)
-        .with_physical_optimizer_rule(Arc::new(parquet::ContainDamage));
+        .with_physical_optimizer_rule(Arc::new(scan::FinishScans));
     Ok(kind::FormatKind::NAMED.into_iter().fold(builder, |builder, (name, kind)| {
         builder.with_table_factory(name.into(), Arc::new(factory::LakeTableFactory(kind)))
     }))

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::array::{Array, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion::catalog::Session;
+use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
@@ -20,14 +20,14 @@ use super::text::{Cell, Guess, Spelling, convert};
 /// How Hive writes NULL in a folder's name.
 pub const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
-fn pairs(file: &DataFile) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
-    let pairs = file.folders.iter().filter_map(|folder| folder.split_once('='));
+fn pairs(folders: &[String]) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
+    let pairs = folders.iter().filter_map(|folder| folder.split_once('='));
     pairs.map(|(key, value)| (percent_decode_str(key).decode_utf8_lossy(), value))
 }
 
 /// `None` if no folder names the column.
-fn value(file: &DataFile, column: &str) -> Option<Option<String>> {
-    let (_, value) = pairs(file).find(|(key, _)| key.eq_ignore_ascii_case(column))?;
+fn value(folders: &[String], column: &str) -> Option<Option<String>> {
+    let (_, value) = pairs(folders).find(|(key, _)| key.eq_ignore_ascii_case(column))?;
     Some((value != NULL).then(|| percent_decode_str(value).decode_utf8_lossy().into()))
 }
 
@@ -38,7 +38,8 @@ fn cells(values: &[Option<String>]) -> Vec<Cell<'_>> {
 /// The columns that the folders of every file name.
 pub fn infer(files: &[DataFile]) -> Vec<Field> {
     let column = |(name, _): (Cow<str>, _)| {
-        let values: Vec<_> = files.iter().map(|file| value(file, &name)).collect::<Option<_>>()?;
+        let values: Vec<_> =
+            files.iter().map(|file| value(&file.folders, &name)).collect::<Option<_>>()?;
         let mut guess = Guess::default();
         guess.observe(&cells(&values), &Spelling::default());
         // `version=1.10` is not the number 1.1.
@@ -49,25 +50,30 @@ pub fn infer(files: &[DataFile]) -> Vec<Field> {
             exact.filter(|_| values.iter().flatten().all(|text| text.is_empty() || is_plain(text)));
         Some(Field::new(name, exact.unwrap_or(DataType::Utf8View), true))
     };
-    let mut columns: Vec<_> =
-        files.first().into_iter().flat_map(pairs).filter_map(column).collect();
+    let mut columns: Vec<_> = files
+        .first()
+        .into_iter()
+        .flat_map(|file| pairs(&file.folders))
+        .filter_map(column)
+        .collect();
     let mut seen = std::collections::HashSet::new();
     columns.retain(|column| seen.insert(column.name().to_lowercase()));
     columns
 }
 
-/// The files whose values of the `columns` pass the `filters`, which read no other column.
+/// The files whose values of the `columns` pass the `filters`, which read no other column,
+/// each with those values.
 pub fn prune(
     files: Vec<DataFile>,
     columns: &Fields,
     filters: Vec<Expr>,
     session: &dyn Session,
-) -> Result<Vec<PartitionedFile>> {
+) -> Result<Vec<(DataFile, Vec<ScalarValue>)>> {
     let mut arrays = Vec::new();
     for column in columns {
         let name = column.name();
         let value_of = |file: &DataFile| {
-            value(file, name).ok_or_else(|| {
+            value(&file.folders, name).ok_or_else(|| {
                 exec_datafusion_err!("{} is in no folder named {name}=...", file.object.location)
             })
         };
@@ -82,20 +88,65 @@ pub fn prune(
             },
         )?);
     }
-    let schema = Arc::new(Schema::new(columns.clone()));
-    let passes = conjunction(filters).map(|filter| {
-        let filter = session
-            .create_physical_expr(unnormalize_col(filter), &DFSchema::try_from(schema.clone())?)?;
-        filter.evaluate(&RecordBatch::try_new(schema, arrays.clone())?)?.into_array(files.len())
-    });
-    let passes = passes.transpose()?;
-    let is_kept =
-        |row| passes.as_ref().is_none_or(|all| all.is_valid(row) && all.as_boolean().value(row));
-    let kept = files.into_iter().enumerate().filter(|&(row, _)| is_kept(row));
+    let passes = passes(columns.clone(), arrays.clone(), filters, files.len(), session)?;
+    let kept = files.into_iter().enumerate().filter(|&(row, _)| passes[row]);
     kept.map(|(row, file)| {
         let values = arrays.iter().map(|array| ScalarValue::try_from_array(array, row));
-        let partition_values = values.collect::<Result<_>>()?;
-        Ok(PartitionedFile { partition_values, ..file.object.into() })
+        Ok((file, values.collect::<Result<_>>()?))
     })
     .collect()
+}
+
+pub fn partitioned((file, partition_values): (DataFile, Vec<ScalarValue>)) -> PartitionedFile {
+    PartitionedFile { partition_values, ..file.object.into() }
+}
+
+/// For each of the `folders`, whether its files may pass the `filters`. It is given by the names
+/// that lead to it, which may not have all the `columns`.
+pub fn may_pass(
+    folders: &[Vec<String>],
+    columns: &Fields,
+    filters: &[Expr],
+    session: &dyn Session,
+) -> Vec<bool> {
+    let mut verdicts = vec![true; folders.len()];
+    for filter in filters {
+        let is_read =
+            |field: &&FieldRef| filter.column_refs().iter().any(|c| c.name == *field.name());
+        let read: Fields = columns.iter().filter(is_read).cloned().collect();
+        let values = |folder: &Vec<String>| {
+            read.iter().map(|field| value(folder, field.name())).collect::<Option<Vec<_>>>()
+        };
+        let (judged, rows): (Vec<_>, Vec<_>) = folders
+            .iter()
+            .enumerate()
+            .filter_map(|(at, folder)| Some((at, values(folder)?)))
+            .unzip();
+        let array = |(column, field): (usize, &FieldRef)| {
+            let values = Vec::from_iter(rows.iter().map(|row| row[column].clone()));
+            convert(&cells(&values), field.data_type(), &Spelling::default()).ok()
+        };
+        // If a folder's name is at fault, its files will say so.
+        let passed =
+            (read.iter().enumerate().map(array).collect::<Option<_>>()).and_then(|arrays| {
+                passes(read.clone(), arrays, vec![filter.clone()], rows.len(), session).ok()
+            });
+        judged.into_iter().zip(passed.unwrap_or_default()).for_each(|(at, ok)| verdicts[at] &= ok);
+    }
+    verdicts
+}
+
+fn passes(
+    columns: Fields,
+    arrays: Vec<ArrayRef>,
+    filters: Vec<Expr>,
+    rows: usize,
+    session: &dyn Session,
+) -> Result<Vec<bool>> {
+    let Some(filter) = conjunction(filters) else { return Ok(vec![true; rows]) };
+    let schema = Arc::new(Schema::new(columns));
+    let filter = session
+        .create_physical_expr(unnormalize_col(filter), &DFSchema::try_from(schema.clone())?)?;
+    let verdicts = filter.evaluate(&RecordBatch::try_new(schema, arrays)?)?.into_array(rows)?;
+    Ok(as_boolean_array(&verdicts)?.iter().map(|verdict| verdict == Some(true)).collect())
 }

@@ -120,7 +120,7 @@ impl PortableTable {
         };
         Ok(Some((
             portable,
-            table.files(filters, session).await?.iter().map(PortableFile::from).collect(),
+            table.files(filters, session).await?.0.iter().map(PortableFile::from).collect(),
         )))
     }
 
@@ -158,7 +158,12 @@ impl PortableTable {
             let files = group.iter().map(listed).collect::<Result<_>>()?;
             let files =
                 partition::prune(files, schema.table_partition_cols(), Vec::new(), session)?;
-            Ok(files.into_iter().zip(group).map(|(file, portable)| portable.cut(file)).collect())
+            Ok(files
+                .into_iter()
+                .map(partition::partitioned)
+                .zip(group)
+                .map(|(file, portable)| portable.cut(file))
+                .collect())
         };
         let groups = groups.iter().map(with_values).collect::<Result<Vec<FileGroup>>>()?;
 

@@ -1,9 +1,7 @@
 //! This crate's own readers as sources of DataFusion's file scan.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
@@ -22,7 +20,7 @@ use datafusion::physical_expr_adapter::{
 use datafusion::physical_plan::apply_expression_roots;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::StreamExt;
-use object_store::{GetOptions, ObjectMeta, ObjectStore};
+use object_store::ObjectStore;
 
 /// What a scan wants of each file.
 #[derive(Clone)]
@@ -131,17 +129,4 @@ impl FileOpener for AsPlanned {
         };
         Ok(Box::pin(async move { Ok(batches.await?.map(relabel).boxed()) }))
     }
-}
-
-/// Fails if the file has changed since it was listed, so that two versions are never spliced.
-pub async fn fetch(
-    store: Arc<dyn ObjectStore>,
-    object: ObjectMeta,
-    range: Range<u64>,
-) -> Result<Bytes> {
-    // Not every web server takes ranges, and a weak tag never matches.
-    let range = (range != (0..object.size)).then(|| range.into());
-    let if_match = object.e_tag.filter(|tag| range.is_some() && !tag.starts_with("W/"));
-    let options = GetOptions { range, if_match, ..GetOptions::default() };
-    Ok(store.get_opts(&object.location, options).await?.bytes().await?)
 }

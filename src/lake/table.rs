@@ -1,12 +1,12 @@
 //! A table over files.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{ColumnStatistics, Result, exec_err, plan_err, project_schema};
+use datafusion::common::{Result, ScalarValue, plan_err, project_schema};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
 use datafusion::datasource::listing::{ListingTableUrl, PartitionedFile};
@@ -20,16 +20,16 @@ use datafusion::physical_expr::create_lex_ordering;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion_datasource::compute_all_files_statistics;
-use futures::{StreamExt, TryStreamExt};
 
-use super::any_case::{AnyCase, is_wall_clock};
-use super::damage::contain_async;
+use super::any_case::AnyCase;
+use super::download::SmallFiles;
 use super::file::DataFile;
 use super::kind::FormatKind;
-use super::listing;
+use super::listing::{self, Listings};
+use super::parquet::{Footers, with_readers};
 use super::store::StoreLocation;
-use super::text::TextFormat;
-use super::{partition, write};
+use super::text::{self, TextFormat};
+use super::{partition, statistics, write};
 
 /// Unlike DataFusion's `ListingTable`, it reads folders as other engines leave them, tells a
 /// mistyped location from an empty one, and trusts no declared order or constraint.
@@ -49,84 +49,74 @@ pub struct LakeTable {
     pub write_order: Vec<Vec<SortExpr>>,
     pub defaults: HashMap<String, Expr>,
     pub definition: Option<String>,
+    /// What the statement that opened the table has read of it, until its first scan takes over.
+    pub begun: Mutex<Option<Begun>>,
+    /// The files that the columns of a [draft](super::draft) come from.
+    pub sample: Option<Vec<DataFile>>,
 }
 
-/// The files of all `locations`, each once.
-pub async fn list_all(
-    locations: &[StoreLocation],
-    may_be_missing: bool,
-    session: &dyn Session,
-) -> Result<Vec<DataFile>> {
-    let mut files = Vec::new();
-    for location in locations {
-        match listing::list(location, session.runtime_env()).await? {
-            Some(found) => files.extend(found),
-            None if may_be_missing => {}
-            None => return exec_err!("there is no file or folder at {}", location.name),
-        }
-    }
-    files.sort_by(|a, b| a.object.location.cmp(&b.object.location));
-    files.dedup_by(|a, b| a.object.location == b.object.location);
-    Ok(files)
+#[derive(Debug)]
+pub struct Begun {
+    pub listings: Listings,
+    pub small_files: Arc<SmallFiles>,
 }
 
 impl LakeTable {
-    fn url(&self) -> &ListingTableUrl {
+    pub fn url(&self) -> &ListingTableUrl {
         &self.locations[0].url
     }
 
-    /// The files whose partitions pass the `filters`.
+    fn begun(&self) -> MutexGuard<'_, Option<Begun>> {
+        self.begun.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes over what has been read, or else starts afresh.
+    pub async fn begin(&self, session: &dyn Session) -> Result<Begun> {
+        if let Some(begun) = self.begun().take() {
+            return Ok(begun);
+        }
+        let small_files = SmallFiles::new(&session.runtime_env().memory_pool);
+        Ok(Begun { listings: Listings::begin(&self.locations, session).await?, small_files })
+    }
+
+    /// Leaves what has been read to the next scan.
+    pub fn resume(&self, begun: Begun) {
+        *self.begun() = Some(begun);
+    }
+
+    /// The files whose partitions pass the `filters`, each with its partition's values.
+    pub async fn files_of(
+        &self,
+        listings: &mut Listings,
+        filters: &[Expr],
+        session: &dyn Session,
+    ) -> Result<Vec<(DataFile, Vec<ScalarValue>)>> {
+        let columns = self.schema.table_partition_cols();
+        let filters: Vec<_> =
+            filters.iter().filter(|filter| self.reads_only_partitions(filter)).cloned().collect();
+        listings
+            .list(|folders| partition::may_pass(folders, columns, &filters, session), session)
+            .await?;
+        let mut files = listings.files(self.may_be_missing)?;
+        listing::keep_format(&mut files, self.kind);
+        partition::prune(files, columns, filters, session)
+    }
+
+    /// The files for a scan, and those of them that have been read already.
     pub async fn files(
         &self,
         filters: &[Expr],
         session: &dyn Session,
-    ) -> Result<Vec<PartitionedFile>> {
-        let mut files = list_all(&self.locations, self.may_be_missing, session).await?;
-        listing::keep_format(&mut files, self.kind);
-        let filters =
-            filters.iter().filter(|filter| self.reads_only_partitions(filter)).cloned().collect();
-        partition::prune(files, self.schema.table_partition_cols(), filters, session)
+    ) -> Result<(Vec<PartitionedFile>, Arc<SmallFiles>)> {
+        let Begun { mut listings, small_files } = self.begin(session).await?;
+        let files = self.files_of(&mut listings, filters, session).await?;
+        Ok((files.into_iter().map(partition::partitioned).collect(), small_files))
     }
 
     fn reads_only_partitions(&self, filter: &Expr) -> bool {
         let columns = self.schema.table_partition_cols();
         let names: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
         !names.is_empty() && expr_applicable_for_cols(&names, filter)
-    }
-
-    async fn with_statistics(
-        &self,
-        file: PartitionedFile,
-        session: &dyn Session,
-    ) -> Result<PartitionedFile> {
-        let (store, schema) =
-            (session.runtime_env().object_store(self.url())?, self.schema.file_schema());
-        let mut statistics = contain_async(self.format.infer_stats(
-            session,
-            &store,
-            schema.clone(),
-            &file.object_meta,
-        ))
-        .await
-        .map_err(|error| error.context(format!("reading {}", file.object_meta.location)))?;
-        // A column that seems to be missing may be there in another letter case. One of another type
-        // gets NULL as its exact bounds, and then MAX would go by the other files alone.
-        let rows = statistics.num_rows;
-        let is_misread = |column: &&mut ColumnStatistics| {
-            let bounds = [&column.min_value, &column.max_value];
-            column.null_count == rows
-                || bounds.iter().any(|bound| bound.get_value().is_some_and(|value| value.is_null()))
-        };
-        for column in statistics.column_statistics.iter_mut().filter(is_misread) {
-            *column = ColumnStatistics::new_unknown();
-        }
-        // A declared wall clock may stand for a file's instants, whose bounds are in UTC.
-        for (column, field) in statistics.column_statistics.iter_mut().zip(schema.fields()) {
-            if !self.inferred && is_wall_clock(field.data_type()) {
-                *column = ColumnStatistics::new_unknown();
-            }
-        }
-        Ok(file.with_statistics(Arc::new(statistics)))
     }
 }
 
@@ -166,16 +156,19 @@ impl TableProvider for LakeTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut files = self.files(filters, session).await?;
+        let (mut files, small_files) = self.files(filters, session).await?;
         if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema(), projection)?)));
         }
         let config = session.config();
+        let store = session.runtime_env().object_store(self.url())?;
+        let footers = Footers::new(self.format.as_ref(), store, small_files.clone(), session);
+        let text = self.format.downcast_ref::<TextFormat>();
+        if text.is_some() {
+            files = files.into_iter().map(text::with_footprint).collect();
+        }
         if config.collect_statistics() {
-            let reads: Vec<_> =
-                files.into_iter().map(|file| self.with_statistics(file, session)).collect();
-            let at_once = config.options().execution.meta_fetch_concurrency.get();
-            files = futures::stream::iter(reads).buffered(at_once).try_collect().await?;
+            files = statistics::attach(self, files, projection, &footers, session).await?;
         }
         let groups = FileGroup::new(files).split_files(config.target_partitions());
         let (groups, statistics) = compute_all_files_statistics(
@@ -184,8 +177,8 @@ impl TableProvider for LakeTable {
             config.collect_statistics(),
             false,
         )?;
-        let source = match self.format.downcast_ref::<TextFormat>() {
-            Some(text) => text.in_zone_of(session).file_source(self.schema.clone()),
+        let source = match text {
+            Some(text) => text.source(self.schema.clone(), small_files, session),
             None => self.format.file_source(self.schema.clone()),
         };
         let scan = FileScanConfigBuilder::new(self.url().object_store(), source)
@@ -197,7 +190,7 @@ impl TableProvider for LakeTable {
                 inferred: self.inferred,
                 zone: config.options().execution.time_zone.clone(),
             })));
-        self.format.create_physical_plan(session, scan.build()).await
+        Ok(with_readers(self.format.create_physical_plan(session, scan.build()).await?, footers))
     }
 
     async fn insert_into(

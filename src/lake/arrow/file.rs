@@ -15,7 +15,7 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::lake::damage::contain;
-use crate::lake::source::fetch;
+use crate::lake::download::fetch;
 
 const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: [u8; 4] = [0xff; 4];

@@ -107,6 +107,17 @@ impl Columns {
         format!("there are more than {} columns: declare the ones to read", Self::MOST)
     }
 
+    /// As [`slot`](Self::slot). Keys mostly come in the columns' order, so `next` is tried first.
+    #[inline]
+    pub fn slot_in_turn(&mut self, name: &str, next: &mut usize) -> Result<Option<usize>, String> {
+        let is_next = self.names.get(*next).is_some_and(|known| known == name);
+        let Some(column) = is_next.then_some(*next).or_else(|| self.find(name)) else {
+            return self.slot(name);
+        };
+        *next = column + 1;
+        Ok(self.slots[column])
+    }
+
     /// Where the values under `name` are kept, if they are.
     pub fn slot(&mut self, name: &str) -> Result<Option<usize>, String> {
         match self.find(name) {
@@ -212,8 +223,24 @@ impl Fault {
     }
 }
 
+/// What a splitter carries from one row to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// The file's layout is not known yet.
+    #[default]
+    Top,
+    Rows,
+    /// Among the elements of a JSON array.
+    InArray,
+}
+
 /// Cuts one file into rows and cells.
-pub trait Splitter: Send {
+pub trait Splitter: Send + Sync {
+    fn stage(&self) -> Stage;
+
+    /// A splitter at the same stage, for later text of the same file.
+    fn fork(&self) -> Box<dyn Splitter>;
+
     /// What is not consumed comes again, with more text after it. The `last` text ends with a line break.
     fn split<'a>(
         &'a mut self,

@@ -125,6 +125,11 @@ impl Guess {
         }
     }
 
+    /// Whether no value has been seen.
+    pub fn is_blank(&self) -> bool {
+        self.seen == 0
+    }
+
     /// Why a column that holds numbers or times is text all the same.
     pub fn remark(&self, name: &str) -> Option<String> {
         let (typed, untyped) = self.typed.as_ref().zip(self.untyped.as_ref())?;

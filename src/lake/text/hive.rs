@@ -5,8 +5,9 @@ use std::sync::Arc;
 use memchr::{memchr3_iter, memrchr2};
 
 use super::TextOptions;
-use super::cell::{Block, Cell, Columns, Fault, Splitter};
+use super::cell::{Block, Cell, Columns, Fault, Splitter, Stage};
 
+#[derive(Clone)]
 pub struct Hive {
     options: Arc<TextOptions>,
     checked: bool,
@@ -19,6 +20,14 @@ impl Hive {
 }
 
 impl Splitter for Hive {
+    fn stage(&self) -> Stage {
+        if self.checked { Stage::Rows } else { Stage::Top }
+    }
+
+    fn fork(&self) -> Box<dyn Splitter> {
+        Box::new(self.clone())
+    }
+
     fn split<'a>(
         &'a mut self,
         text: &'a str,
@@ -26,6 +35,8 @@ impl Splitter for Hive {
         columns: &mut Columns,
     ) -> Result<Block<'a>, Fault> {
         let delimiter = self.options.delimiter.unwrap_or_default();
+        // It may be the first half of a line break.
+        let text = text.strip_suffix('\r').unwrap_or(text);
         let text = &text[..memrchr2(b'\n', b'\r', text.as_bytes()).map_or(0, |end| end + 1)];
         if !self.checked && !text.is_empty() {
             check_delimiter(text, delimiter, columns.names.len())?;

@@ -1,27 +1,17 @@
-//! The text of a file, or of the lines that start within a range of its bytes.
+//! Decodes pieces of a file into blocks of text, and knows where in the file each byte of those is.
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes};
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt, future};
-use memchr::{memchr, memchr_iter, memchr2};
-use object_store::{ObjectMeta, ObjectStore};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use encoding_rs::{Decoder, DecoderResult, UTF_8};
+use memchr::{memchr_iter, memchr2};
 
 use super::TextOptions;
-use crate::lake::compression::{self, Chunks, decompress};
-use crate::lake::file::shown;
-use crate::lake::foreign;
-use crate::lake::kind::FormatKind;
-use crate::lake::source::fetch;
+use super::pieces::Piece;
 
-/// Bytes in one request. No request stays open while its reader is busy elsewhere.
-const REQUEST_BYTES: u64 = 4 << 20;
 /// Text for one batch: small enough to stay in the cache from splitting to converting.
-const BLOCK_BYTES: usize = 256 << 10;
+pub const BLOCK_BYTES: usize = 512 << 10;
 const LONGEST_ROW: usize = 64 << 20;
 
 /// Where the text starts in its file. Lines can be counted only from the top.
@@ -33,10 +23,13 @@ enum Position {
 
 pub struct Input {
     name: String,
-    chunks: Chunks,
-    chunk: Bytes,
+    chunks: VecDeque<Bytes>,
+    /// No piece follows these chunks.
+    is_closed: bool,
     decoder: Decoder,
     text: String,
+    /// How much of the text has been split, and is no complete row.
+    left_over: usize,
     at_end: bool,
     /// The text holds rows that did not fit into the last block.
     has_rows: bool,
@@ -45,49 +38,64 @@ pub struct Input {
 }
 
 impl Input {
-    pub async fn open(
-        store: &Arc<dyn ObjectStore>,
-        object: &ObjectMeta,
-        range: Option<Range<u64>>,
-        options: &TextOptions,
-        is_local: bool,
-    ) -> Result<Self> {
-        let mut range = range.unwrap_or(0..object.size);
-        if range != (0..object.size) && !has_free_lines(store, object, options).await? {
-            // The reader of the first range takes the whole file.
-            range = if range.start == 0 { 0..object.size } else { object.size..object.size };
-        }
-        let start = next_line(store, object, range.start, range.end).await?;
-        let end = if start < range.end {
-            next_line(store, object, range.end, object.size).await?
-        } else {
-            start
-        };
-        let mut chunks = requests(store, object, start..end, REQUEST_BYTES).buffered(2).boxed();
-        let (name, from_top) = (shown(&object.location, is_local), start == 0);
-        if from_top && let Some(head) = chunks.try_next().await.map_err(|e| unreadable(&name, e))? {
-            let path = &object.location;
-            let compression = options.compression.unwrap_or(compression::of_file(path, &head));
-            if let Some(objection) = foreign::objection(path, &head) {
-                return exec_err!("{name} {objection}");
-            }
-            chunks = decompress(compression, stream::iter([Ok(head)]).chain(chunks).boxed());
-        }
-        Ok(Self {
-            name,
-            chunks,
-            chunk: Bytes::new(),
-            decoder: if from_top {
-                options.encoding.new_decoder()
-            } else {
-                UTF_8.new_decoder_without_bom_handling()
+    /// For the text from the byte `start` on.
+    pub fn new(name: &str, start: u64, options: &TextOptions) -> Self {
+        match start {
+            0 => Self {
+                decoder: options.encoding.new_decoder(),
+                lines_to_skip: options.skip_rows,
+                ..Self::within(name, Position::Line(1))
             },
+            _ => Self::within(name, Position::Byte(start)),
+        }
+    }
+
+    fn within(name: &str, position: Position) -> Self {
+        Self {
+            name: name.into(),
+            chunks: VecDeque::new(),
+            is_closed: false,
+            decoder: UTF_8.new_decoder_without_bom_handling(),
             text: String::new(),
+            left_over: 0,
             at_end: false,
             has_rows: false,
-            lines_to_skip: if from_top { options.skip_rows } else { 0 },
-            position: if from_top { Position::Line(1) } else { Position::Byte(start) },
-        })
+            lines_to_skip: 0,
+            position,
+        }
+    }
+
+    /// Whether a later line can be decoded without those before it.
+    pub fn can_fork(&self) -> bool {
+        self.decoder.encoding() == UTF_8 && self.lines_to_skip == 0
+    }
+
+    /// For later lines of the same file. It counts from their start until it [follows](Self::follow).
+    pub fn fork(&self) -> Self {
+        let start = match self.position {
+            Position::Line(_) => Position::Line(0),
+            Position::Byte(_) => Position::Byte(0),
+        };
+        Self::within(&self.name, start)
+    }
+
+    /// Takes its place in the file after all the text of the input `before` it.
+    pub fn follow(&mut self, before: &Self) {
+        self.position = match (before.position_of(before.text.len()), self.position) {
+            (Position::Line(start), Position::Line(own)) => Position::Line(start + own),
+            (Position::Byte(start), Position::Byte(own)) => Position::Byte(start + own),
+            (start, _) => start,
+        };
+    }
+
+    /// Whether no row has been begun.
+    pub fn is_between_rows(&self) -> bool {
+        self.chunks.is_empty() && self.text.bytes().all(|byte| matches!(byte, b'\r' | b'\n'))
+    }
+
+    pub fn push(&mut self, piece: Piece) {
+        self.chunks.extend(piece.chunks);
+        self.is_closed = piece.is_last;
     }
 
     pub fn text(&self) -> &str {
@@ -98,37 +106,46 @@ impl Input {
         self.at_end
     }
 
-    /// Adds to the text, unless it has rows left. False if all has been split.
-    pub async fn fill(&mut self) -> Result<bool> {
+    /// Adds to the text, unless it has rows left. False at the end, and if it needs another piece.
+    pub fn fill(&mut self) -> Result<bool> {
         if self.has_rows || self.at_end {
             return Ok(self.has_rows);
         }
         loop {
-            if self.text.len() > LONGEST_ROW {
+            if self.left_over > LONGEST_ROW {
                 return Err(self.error(
                     0,
                     "a row is longer than 64 MB, or a quote or bracket is never closed",
                 ));
             }
             // Doubling keeps the rereading of a long row linear.
-            let wanted = BLOCK_BYTES.max(2 * self.text.len());
-            while self.text.len() < wanted && !self.at_end {
-                self.decode(wanted - self.text.len()).await?;
+            let wanted = BLOCK_BYTES.max(2 * self.left_over);
+            // Values are read in the light of their block, so a piece does not end in a tiny one.
+            let available = self.text.len() + self.chunks.iter().map(Bytes::len).sum::<usize>();
+            let wanted = if available < wanted + BLOCK_BYTES / 2 { available } else { wanted };
+            self.text.reserve(wanted.saturating_sub(self.text.len()) + 4);
+            while !self.chunks.is_empty() && (self.text.len() < wanted || wanted == available) {
+                self.decode(wanted.saturating_sub(self.text.len()).max(1 << 10))?;
             }
-            self.skip_lines();
+            if self.chunks.is_empty() && self.is_closed {
+                self.decode(0)?;
+            } else if self.text.len() <= 2 * self.left_over && self.chunks.is_empty() {
+                return Ok(false);
+            }
+            if self.lines_to_skip > 0 {
+                self.skip_lines();
+            }
             if self.lines_to_skip == 0 || self.at_end {
                 return Ok(true);
             }
         }
     }
 
-    async fn decode(&mut self, most: usize) -> Result<()> {
-        if self.chunk.is_empty() {
-            let next = self.chunks.try_next().await.map_err(|e| unreadable(&self.name, e))?;
-            self.at_end = next.is_none();
-            self.chunk = next.unwrap_or_default();
-        }
-        let bytes = &self.chunk[..most.min(self.chunk.len())];
+    /// Decodes at `most` so many bytes of the first chunk. Without a chunk, it ends the text.
+    fn decode(&mut self, most: usize) -> Result<()> {
+        self.at_end = self.chunks.is_empty();
+        let mut chunk = self.chunks.pop_front().unwrap_or_default();
+        let bytes = &chunk[..most.min(chunk.len())];
         self.text.reserve(
             self.decoder
                 .max_utf8_buffer_length_without_replacement(bytes.len())
@@ -143,7 +160,10 @@ impl Input {
             );
             return Err(self.error(self.text.len(), &problem));
         }
-        self.chunk.advance(read);
+        chunk.advance(read);
+        if !chunk.is_empty() {
+            self.chunks.push_front(chunk);
+        }
         if self.at_end && !self.text.ends_with('\n') && !self.text.is_empty() {
             self.text.push('\n');
         }
@@ -166,6 +186,7 @@ impl Input {
         self.has_rows = has_rows;
         self.position = self.position_of(bytes);
         self.text.drain(..bytes);
+        self.left_over = if has_rows { 0 } else { self.text.len() };
     }
 
     fn position_of(&self, at: usize) -> Position {
@@ -183,62 +204,4 @@ impl Input {
             Position::Byte(byte) => exec_datafusion_err!("{}, byte {byte}: {problem}", self.name),
         }
     }
-}
-
-fn unreadable(name: &str, error: DataFusionError) -> DataFusionError {
-    exec_datafusion_err!("cannot read {name}: {}", error.message())
-}
-
-/// Whether each line can be read without the ones before it. In CSV it may be inside quotes.
-async fn has_free_lines(
-    store: &Arc<dyn ObjectStore>,
-    object: &ObjectMeta,
-    options: &TextOptions,
-) -> Result<bool> {
-    if options.kind == FormatKind::Csv || options.encoding != UTF_8 || options.skip_rows > 1 {
-        return Ok(false);
-    }
-    let head = fetch(store.clone(), object.clone(), 0..object.size.min(64 << 10)).await?;
-    let compression = options.compression.unwrap_or(compression::of_file(&object.location, &head));
-    if compression.is_compressed() || foreign::objection(&object.location, &head).is_some() {
-        return Ok(false);
-    }
-    let (encoding, bom) = Encoding::for_bom(&head).unwrap_or((UTF_8, 0));
-    let line = head[bom..].split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
-    let is_object = line.starts_with(b"{") && line.ends_with(b"}");
-    Ok(encoding == UTF_8 && (options.kind == FormatKind::Hive || is_object))
-}
-
-/// The first start of a line at or after `from`; `limit` if there is none before that.
-async fn next_line(
-    store: &Arc<dyn ObjectStore>,
-    object: &ObjectMeta,
-    from: u64,
-    limit: u64,
-) -> Result<u64> {
-    if from == 0 || from >= limit {
-        return Ok(from);
-    }
-    let (mut chunks, mut offset) =
-        (requests(store, object, from - 1..limit, 64 << 10).buffered(1), from);
-    while let Some(chunk) = chunks.try_next().await? {
-        match memchr(b'\n', &chunk) {
-            Some(length) => return Ok(offset + length as u64),
-            None => offset += chunk.len() as u64,
-        }
-    }
-    Ok(limit)
-}
-
-fn requests(
-    store: &Arc<dyn ObjectStore>,
-    object: &ObjectMeta,
-    range: Range<u64>,
-    step: u64,
-) -> BoxStream<'static, future::BoxFuture<'static, Result<Bytes>>> {
-    let (store, object, end) = (store.clone(), object.clone(), range.end);
-    let request = move |start| {
-        Box::pin(fetch(store.clone(), object.clone(), start..end.min(start + step))) as _
-    };
-    stream::iter(range.step_by(step as usize)).map(request).boxed()
 }

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
-use memchr::memchr_iter;
+use memchr::{memchr, memchr_iter};
 
-use super::cell::{Block, Cell, Columns, Fault, Splitter, excerpt};
+use super::cell::{Block, Cell, Columns, Fault, Splitter, Stage, excerpt};
+use super::members::{members, reader};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Json {
-    in_array: bool,
+    stage: Stage,
 }
 
 /// Why a value could not be read.
@@ -44,6 +45,14 @@ impl JsonFault {
 }
 
 impl Splitter for Json {
+    fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    fn fork(&self) -> Box<dyn Splitter> {
+        Box::new(self.clone())
+    }
+
     fn split<'a>(
         &'a mut self,
         text: &'a str,
@@ -54,15 +63,18 @@ impl Splitter for Json {
             true => (Block::with_gaps(columns.kept()), usize::MAX),
             false => (Block::new(columns.kept()), columns.most_rows()),
         };
+        if self.stage == Stage::Top {
+            self.stage = Stage::Rows;
+        }
         while let Some(&byte) = text.as_bytes().get(block.consumed) {
             if room == 0 {
                 return Ok(Block { is_full: true, ..block });
             }
             let start = block.consumed;
-            block.consumed += match (byte, self.in_array) {
+            block.consumed += match (byte, self.stage == Stage::InArray) {
                 (b' ' | b'\t' | b'\r' | b'\n', _) | (b',', true) => 1,
                 (b'[', false) | (b']', true) => {
-                    self.in_array ^= true;
+                    self.stage = if byte == b'[' { Stage::InArray } else { Stage::Rows };
                     1
                 }
                 _ => match read_object(&text[start..], &mut block, columns) {
@@ -86,7 +98,7 @@ impl Splitter for Json {
                 },
             };
         }
-        if last && self.in_array {
+        if last && self.stage == Stage::InArray {
             return Err(Fault::new(text.trim_end().len(), JsonFault::CutShort.problem()));
         }
         Ok(block)
@@ -103,31 +115,32 @@ pub fn read_object<'a>(
         let line = text.lines().next().unwrap_or_default();
         return Err(JsonFault::Wrong(format!("'{}' is not a JSON object", excerpt(line))));
     }
-    let (mut json, row) = (reader(text), block.starts.len());
-    let mut key = json.next_object()?;
-    while let Some(name) = key {
-        match columns.slot(name).map_err(JsonFault::Wrong)? {
-            Some(slot) => {
-                if let Some(rows) = block.last_rows.as_mut().filter(|rows| slot == rows.len()) {
-                    rows.push(None);
-                    block.columns.push(Vec::new());
-                }
-                if block.is_set(slot) {
-                    return Err(JsonFault::Wrong(format!(
-                        "the key '{name}' occurs twice, letter case aside"
-                    )));
-                }
-                let peek = json.peek()?;
-                block.columns[slot].push(read_value(text, &mut json, peek)?);
-                if let Some(rows) = &mut block.last_rows {
-                    rows[slot] = Some(row);
-                }
-            }
-            None => json.next_skip()?,
+    let (row, mut next, mut fault) = (block.starts.len(), 0, None);
+    let mut add = |name: &str, source: &'a str| {
+        let Some(slot) = columns.slot_in_turn(name, &mut next).map_err(JsonFault::Wrong)? else {
+            return Ok(());
+        };
+        if let Some(rows) = block.last_rows.as_mut().filter(|rows| slot == rows.len()) {
+            rows.push(None);
+            block.columns.push(Vec::new());
         }
-        key = json.next_key()?;
-    }
-    Ok(json.current_index())
+        if block.is_set(slot) {
+            return Err(JsonFault::Wrong(format!(
+                "the key '{name}' occurs twice, letter case aside"
+            )));
+        }
+        block.columns[slot].push(cell(source)?);
+        if let Some(rows) = &mut block.last_rows {
+            rows[slot] = Some(row);
+        }
+        Ok(())
+    };
+    let length =
+        members(text, |name, source| add(name, source).map_err(|why| fault = Some(why)).ok());
+    length.ok_or_else(|| {
+        let syntax = || reader(text).next_skip().err().map(JsonFault::from);
+        fault.or_else(syntax).unwrap_or_else(|| JsonFault::Wrong("this is not valid JSON".into()))
+    })
 }
 
 /// Appends the elements of the array `text`.
@@ -141,22 +154,22 @@ pub fn read_array<'a>(text: &'a str, elements: &mut Vec<Cell<'a>>) -> Result<(),
     Ok(())
 }
 
-/// Python writes NaN into JSON.
-fn reader(text: &str) -> Jiter<'_> {
-    Jiter::new(text.as_bytes()).with_allow_inf_nan()
-}
-
 pub fn read_value<'a>(text: &'a str, json: &mut Jiter, peek: Peek) -> Result<Cell<'a>, JiterError> {
     let start = json.current_index();
     json.known_skip(peek)?;
-    let source = &text[start..json.current_index()];
-    Ok(match peek {
-        Peek::Null => Cell::Null,
-        Peek::Array | Peek::Object => Cell::Nested(source),
-        Peek::String if source.contains('\\') => {
+    cell(&text[start..json.current_index()])
+}
+
+/// The cell for the `source` of a valid value.
+#[inline]
+fn cell(source: &str) -> Result<Cell<'_>, JiterError> {
+    Ok(match source.as_bytes() {
+        [b'n', ..] => Cell::Null,
+        [b'[' | b'{', ..] => Cell::Nested(source),
+        bytes @ [b'"', ..] if memchr(b'\\', bytes).is_some() => {
             Cell::Quoted(Cow::Owned(reader(source).next_str()?.into()))
         }
-        Peek::String => Cell::Quoted(Cow::Borrowed(&source[1..source.len() - 1])),
+        [b'"', ..] => Cell::Quoted(Cow::Borrowed(&source[1..source.len() - 1])),
         _ => Cell::Bare(source),
     })
 }

@@ -1,8 +1,8 @@
 //! CSV, JSON and Hive text.
 //!
 //! ```text
-//! bytes --input--> text --splitter--> cells of each column --convert--> arrays
-//!                                                          --guess----> types
+//! bytes --pieces, input--> text --splitter--> cells of each column --convert--> arrays
+//!                                                                  --guess----> types
 //! ```
 //!
 //! Only the splitter differs between the formats.
@@ -10,18 +10,23 @@
 mod cell;
 mod convert;
 mod csv;
+mod grid;
 mod guess;
 mod hive;
 mod input;
 mod json;
+mod members;
 mod moment;
 mod opener;
 mod options;
+mod pieces;
 mod quoting;
+mod reader;
 mod records;
 mod serialize;
 mod sniff;
 mod spelling;
+mod study;
 mod write;
 
 use std::sync::Arc;
@@ -43,21 +48,21 @@ use datafusion::physical_plan::ExecutionPlan;
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::Options;
+use super::download::SmallFiles;
 use super::kind::FormatKind;
 use super::source::ReaderSource;
 pub use cell::Cell;
-use cell::{Columns, Splitter};
+use cell::Splitter;
 pub use convert::convert;
 pub use guess::Guess;
 use input::Input;
 pub use json::read_value;
+pub use opener::with_footprint;
+use opener::{Shared, TextOpener};
 pub use options::{TextOptions, flag};
 pub use serialize::{Texts, hive_format};
 pub use spelling::Spelling;
-
-/// How much text is read to infer a table's types.
-const STUDIED_BYTES: usize = 32 << 20;
-const STUDIED_FILES: usize = 64;
+use study::{Findings, Study};
 
 #[derive(Debug)]
 pub struct TextFormat {
@@ -105,32 +110,14 @@ impl TextFormat {
         &self,
         store: &Arc<dyn ObjectStore>,
         objects: &[ObjectMeta],
+        small_files: &Arc<SmallFiles>,
         is_local: bool,
     ) -> Result<(Self, SchemaRef)> {
         if self.options.kind == FormatKind::Hive {
             return plan_err!("Hive text does not name its columns: declare them");
         }
-        let (mut columns, mut guesses) = (Columns::discovering(), Vec::<Guess>::new());
-        // Files from the whole range, up to the last, which tends to be the newest.
-        let count = objects.len().min(STUDIED_FILES);
-        let mut budget = STUDIED_BYTES;
-        for index in 0..count {
-            let object = &objects[index * (objects.len() - 1) / (count - 1).max(1)];
-            let mut input = Input::open(store, object, None, &self.options, is_local).await?;
-            let (mut splitter, share, mut read) =
-                (splitter(&self.options), budget / (count - index), 0);
-            while read < share && input.fill().await? {
-                let block = splitter.split(input.text(), input.at_end(), &mut columns);
-                let block = block.map_err(|fault| input.error(fault.at, &fault.problem))?;
-                guesses.resize_with(block.columns.len().max(guesses.len()), Guess::default);
-                for (guess, cells) in guesses.iter_mut().zip(&block.columns) {
-                    guess.observe(cells, &self.options.spelling(&block));
-                }
-                read += block.consumed;
-                input.consume(block.consumed, block.is_full);
-            }
-            budget = budget.saturating_sub(read);
-        }
+        let study = Study { options: &self.options, store, small_files, is_local };
+        let Findings { columns, guesses } = study.run(objects).await?;
         let mut options = self.options.as_ref().clone();
         options.date_order = options.date_order.or(Guess::date_order(&guesses));
         let remarks = guesses
@@ -152,6 +139,23 @@ impl TextFormat {
             .time_zone
             .as_ref());
         Self::new(TextOptions { time_zone: zone.cloned(), ..self.options.as_ref().clone() })
+    }
+
+    /// The source for one scan by `session`, which reads ahead as that allows.
+    pub fn source(
+        &self,
+        schema: TableSchema,
+        small_files: Arc<SmallFiles>,
+        session: &dyn Session,
+    ) -> Arc<dyn FileSource> {
+        self.in_zone_of(session).source_with(schema, Some(Shared::new(small_files, session)))
+    }
+
+    fn source_with(&self, schema: TableSchema, shared: Option<Shared>) -> Arc<dyn FileSource> {
+        let options = self.options.clone();
+        Arc::new(ReaderSource::new(options.name(), schema, move |wanted| {
+            Arc::new(TextOpener::new(wanted, options.clone(), shared.clone()))
+        }))
     }
 
     /// The options that make another format read times as this one does.
@@ -205,11 +209,12 @@ impl FileFormat for TextFormat {
 
     async fn infer_schema(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         store: &Arc<dyn ObjectStore>,
         objects: &[ObjectMeta],
     ) -> Result<SchemaRef> {
-        Ok(self.study(store, objects, false).await?.1)
+        let small_files = SmallFiles::new(&session.runtime_env().memory_pool);
+        Ok(self.study(store, objects, &small_files, false).await?.1)
     }
 
     async fn infer_stats(
@@ -242,9 +247,6 @@ impl FileFormat for TextFormat {
     }
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
-        let options = self.options.clone();
-        Arc::new(ReaderSource::new(options.name(), schema, move |wanted| {
-            Arc::new(opener::TextOpener::new(wanted, options.clone()))
-        }))
+        self.source_with(schema, None)
     }
 }

@@ -43,8 +43,7 @@ impl<Zone: TimeZone> Moment<Zone> {
         if let Some(moment) = format.and_then(|format| with_format(text, format, zone)) {
             return Some(Self::One(moment));
         }
-        string_to_datetime(zone, text)
-            .ok()
+        (usual_iso(text, zone).or_else(|| string_to_datetime(zone, text).ok()))
             .map(Self::One)
             .or_else(|| Self::read_unusual(text, zone))
     }
@@ -81,6 +80,35 @@ impl<Zone: TimeZone> Moment<Zone> {
                 None => day_first.filter(|day_first| Some(day_first) == month_first.as_ref()),
             },
         }
+    }
+}
+
+/// `2024-05-21 10:00:00`, perhaps with a `T`, a fraction and a `Z`: most logs have nothing else.
+#[inline]
+fn usual_iso<Zone: TimeZone>(text: &str, zone: &Zone) -> Option<DateTime<Zone>> {
+    let (head, rest) = text.as_bytes().split_first_chunk::<19>()?;
+    let [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _] = head
+    else {
+        return None;
+    };
+    let number = |digits: &[u8]| {
+        let add =
+            |sum, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0'));
+        digits.iter().try_fold(0, add)
+    };
+    let nanosecond = match rest.strip_suffix(b"Z").unwrap_or(rest) {
+        [] => 0,
+        [b'.', digits @ ..] if (1..=9).contains(&digits.len()) => {
+            number(digits)? * 10_u32.pow(9 - digits.len() as u32)
+        }
+        _ => return None,
+    };
+    let two = |at: usize| number(&head[at..at + 2]);
+    let clock = NaiveDate::from_ymd_opt(number(&head[..4])?.cast_signed(), two(5)?, two(8)?)?
+        .and_hms_nano_opt(two(11)?, two(14)?, two(17)?, nanosecond)?;
+    match rest.ends_with(b"Z") {
+        true => Some(zone.from_utc_datetime(&clock)),
+        false => zone.from_local_datetime(&clock).single(),
     }
 }
 
@@ -123,4 +151,30 @@ fn respell<Zone: TimeZone>(text: &str, format: &str, zone: &Zone) -> Option<Date
             }
         };
     string_to_datetime(zone, &format!("{date}T{time}{}", offset.trim())).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn usual_times_read_as_arrow_reads_them() {
+        let (mut random, mut read) = (StdRng::seed_from_u64(1), 0);
+        let zone = FixedOffset::east_opt(3_600).unwrap();
+        for _ in 0..20_000 {
+            let mut text = b"2024-02-21 13:50:50.123456789".to_vec();
+            text.truncate(random.random_range(18..=text.len()));
+            text.extend(random.random_bool(0.5).then_some(b'Z'));
+            let at = random.random_range(0..text.len());
+            text[at] = *b"0123456789TZ:-. ".choose(&mut random).unwrap();
+            let text = String::from_utf8(text).unwrap();
+            if let Some(moment) = usual_iso(&text, &zone) {
+                assert_eq!(string_to_datetime(&zone, &text).ok(), Some(moment), "{text}");
+                read += 1;
+            }
+        }
+        assert!(read > 5_000, "{read}");
+    }
 }

@@ -16,7 +16,7 @@ const SAMPLE_BYTES: usize = 256 << 10;
 
 type SampleRow<'a> = Vec<&'a str>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CsvLayout {
     pub delimiter: u8,
     /// The file sets its fields off with blanks, as in `a, b, c`.

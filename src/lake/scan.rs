@@ -1,4 +1,5 @@
-//! Makes a damaged Parquet file fail its query, where the decoder would panic.
+//! The last touch to a scan: it gets its [lanes](super::lanes), and a damaged Parquet file fails its
+//! query where the decoder would panic.
 
 use std::any::Any;
 use std::fmt;
@@ -8,8 +9,9 @@ use std::task::Poll;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
-use datafusion::datasource::physical_plan::ParquetSource;
+use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
@@ -21,12 +23,15 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
 use futures::{StreamExt, stream};
 
 use super::damage::contain;
+use super::download::allowance;
+use super::lanes::{self, Lanes};
+use super::source::ReaderSource;
 
 /// Runs after the other rules, which must see the scan as it is.
 #[derive(Debug)]
-pub struct ContainDamage;
+pub struct FinishScans;
 
-impl PhysicalOptimizerRule for ContainDamage {
+impl PhysicalOptimizerRule for FinishScans {
     fn optimize(
         &self,
         plan: Arc<dyn ExecutionPlan>,
@@ -35,11 +40,17 @@ impl PhysicalOptimizerRule for ContainDamage {
         let wrap = |plan: Arc<dyn ExecutionPlan>| {
             // DataFusion's own tables bring no adapter, and are left alone.
             if let Some(scan) = plan.downcast_ref::<DataSourceExec>()
-                && let Some((config, _)) = scan.downcast_to_file_source::<ParquetSource>()
+                && let Some(config) = scan.data_source().downcast_ref::<FileScanConfig>()
                 && config.expr_adapter_factory.is_some()
             {
-                let contained = Contained(scan.data_source().clone());
-                return Ok(Transformed::yes(DataSourceExec::from_data_source(contained) as _));
+                let is_parquet = config.file_source.is::<ParquetSource>();
+                let mut config = config.clone();
+                let is_ours = is_parquet || config.file_source.is::<ReaderSource>();
+                let lanes = is_ours.then(|| Lanes::plan(&mut config)).flatten();
+                if is_parquet || lanes.is_some() {
+                    let finished = FinishedScan { files: Arc::new(config), lanes };
+                    return Ok(Transformed::yes(DataSourceExec::from_data_source(finished) as _));
+                }
             }
             Ok(Transformed::no(plan))
         };
@@ -47,7 +58,7 @@ impl PhysicalOptimizerRule for ContainDamage {
     }
 
     fn name(&self) -> &str {
-        "contain_damage"
+        "finish_scans"
     }
 
     fn schema_check(&self) -> bool {
@@ -56,7 +67,10 @@ impl PhysicalOptimizerRule for ContainDamage {
 }
 
 #[derive(Debug)]
-struct Contained(Arc<dyn DataSource>);
+struct FinishedScan {
+    files: Arc<dyn DataSource>,
+    lanes: Option<Lanes>,
+}
 
 fn contained(batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
     let (schema, mut batches) = (batches.schema(), Some(batches));
@@ -70,53 +84,60 @@ fn contained(batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
     Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
-impl DataSource for Contained {
+impl DataSource for FinishedScan {
     fn open(
         &self,
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        self.0.open(partition, context).map(contained)
+        self.files.open(partition, context).map(contained)
     }
 
     fn open_with_args(&self, args: OpenArgs) -> Result<SendableRecordBatchStream> {
-        self.0.open_with_args(args).map(contained)
+        let open = || self.files.open_with_args(args.clone()).map(contained);
+        // Without a shared queue, each lane would read all the files of its partition.
+        let Some(room) = self.lanes.filter(|_| args.sibling_state.is_some()) else { return open() };
+        let pool = args.context.memory_pool();
+        let memory = MemoryConsumer::new("files read ahead").register(pool);
+        let count = room.reserve(&memory, allowance(pool.as_ref()));
+        Ok(lanes::merge(open()?, (0..count).map(|_| open()).collect::<Result<_>>()?, memory))
     }
 
     fn create_sibling_state(&self, config: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {
-        self.0.create_sibling_state(config)
+        self.files.create_sibling_state(config)
     }
 
     fn fmt_as(&self, style: DisplayFormatType, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt_as(style, formatter)
+        self.files.fmt_as(style, formatter)
     }
 
     fn output_partitioning(&self) -> Partitioning {
-        self.0.output_partitioning()
+        self.files.output_partitioning()
     }
 
     fn eq_properties(&self) -> EquivalenceProperties {
-        self.0.eq_properties()
+        self.files.eq_properties()
     }
 
     fn scheduling_type(&self) -> SchedulingType {
-        self.0.scheduling_type()
+        self.files.scheduling_type()
     }
 
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
-        self.0.partition_statistics(partition)
+        self.files.partition_statistics(partition)
     }
 
     fn with_fetch(&self, limit: Option<usize>) -> Option<Arc<dyn DataSource>> {
-        Some(Arc::new(Self(self.0.with_fetch(limit)?)))
+        // Each lane would count the rows for itself.
+        Some(Arc::new(Self { files: self.files.with_fetch(limit)?, lanes: None }))
     }
 
     fn fetch(&self) -> Option<usize> {
-        self.0.fetch()
+        self.files.fetch()
     }
 
     fn metrics(&self) -> ExecutionPlanMetricsSet {
-        self.0.metrics()
+        self.files.metrics()
     }
 
     fn try_swapping_with_projection(
@@ -130,6 +151,6 @@ impl DataSource for Contained {
         &self,
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        self.0.apply_expressions(visit)
+        self.files.apply_expressions(visit)
     }
 }

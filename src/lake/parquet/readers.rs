@@ -1,0 +1,117 @@
+//! Serves a scan the small files that planning has read, and requests the rest in the background.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::common::Result;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{
+    FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::parquet::arrow::async_reader::AsyncFileReader;
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, TryFutureExt};
+
+use super::Footers;
+use crate::lake::download::{StoredFile, in_background};
+
+/// The `plan` with these readers, if it is a scan of Parquet.
+pub fn with_readers(plan: Arc<dyn ExecutionPlan>, footers: Footers) -> Arc<dyn ExecutionPlan> {
+    if let Some(scan) = plan.downcast_ref::<DataSourceExec>()
+        && let Some((config, source)) = scan.downcast_to_file_source::<ParquetSource>()
+        && let Some(stock) = source.parquet_file_reader_factory()
+        && source.table_parquet_options().crypto == Default::default()
+    {
+        let readers = Arc::new(LakeReaders { stock: stock.clone(), footers });
+        let source = Arc::new(source.clone().with_parquet_file_reader_factory(readers));
+        let config = FileScanConfigBuilder::from(config.clone()).with_source(source).build();
+        return DataSourceExec::from_data_source(config);
+    }
+    plan
+}
+
+struct LakeReaders {
+    stock: Arc<dyn ParquetFileReaderFactory>,
+    footers: Footers,
+}
+
+impl fmt::Debug for LakeReaders {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("LakeReaders").finish_non_exhaustive()
+    }
+}
+
+impl ParquetFileReaderFactory for LakeReaders {
+    fn create_reader(
+        &self,
+        partition: usize,
+        file: PartitionedFile,
+        metadata_size_hint: Option<usize>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Result<Box<dyn AsyncFileReader + Send>> {
+        let footers = self.footers.clone();
+        let stored = footers.small_files.take(footers.store.clone(), file.object_meta.clone());
+        let stock = match stored.body {
+            Some(_) => None,
+            None => Some(self.stock.create_reader(partition, file, metadata_size_hint, metrics)?),
+        };
+        let scanned = MetricBuilder::new(metrics).counter("bytes_scanned", partition);
+        Ok(Box::new(LakeReader { file: stored, stock, footers, scanned }))
+    }
+}
+
+struct LakeReader {
+    file: StoredFile,
+    /// Finds the footer of a file whose body is not at hand.
+    stock: Option<Box<dyn AsyncFileReader + Send>>,
+    footers: Footers,
+    scanned: Count,
+}
+
+fn external(error: datafusion::common::DataFusionError) -> ParquetError {
+    ParquetError::External(error.into())
+}
+
+impl AsyncFileReader for LakeReader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        self.get_byte_ranges(vec![range]).map_ok(|mut one| one.pop().unwrap_or_default()).boxed()
+    }
+
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
+        let held: Option<Vec<_>> = ranges.iter().map(|range| self.file.held(range)).collect();
+        let (store, path) = (self.file.store.clone(), self.file.object.location.clone());
+        async move {
+            let request = async move { Ok(store.get_ranges(&path, &ranges).await?) };
+            let all = match held {
+                Some(all) => all,
+                None => in_background(request).await.map_err(external)?,
+            };
+            self.scanned.add(all.iter().map(Bytes::len).sum());
+            Ok(all)
+        }
+        .boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
+        if let Some(stock) = &mut self.stock {
+            return stock.get_metadata(options);
+        }
+        let StoredFile { object, body, .. } = &self.file;
+        let parse = || self.footers.of_body(object, &body.clone().unwrap_or_default());
+        future::ready(self.footers.cached(object).map_or_else(parse, Ok).map_err(external)).boxed()
+    }
+}
