@@ -18,7 +18,7 @@ use futures::StreamExt;
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::damage::contain_async;
-use super::download::{REQUESTS_AT_ONCE, SmallFiles};
+use super::download::SmallFiles;
 use super::parquet::{Footers, have_same_columns};
 
 #[derive(Clone, Debug)]
@@ -131,7 +131,7 @@ pub async fn merged_schema(
         .iter()
         .map(|file| contain_async(format.infer_schema(session, store, file)))
         .collect();
-    let mut schemas = futures::stream::iter(reads).buffered(REQUESTS_AT_ONCE).enumerate();
+    let mut schemas = futures::stream::iter(reads).buffered(small_files.at_once).enumerate();
     let mut columns = Vec::<Field>::new();
     while let Some((index, schema)) = schemas.next().await {
         let path = &distinct[index][0].location;

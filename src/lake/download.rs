@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use datafusion::catalog::Session;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{
@@ -94,12 +95,23 @@ pub struct SmallFiles {
     bodies: Mutex<HashMap<Path, Bytes>>,
     memory: MemoryReservation,
     allowance: usize,
+    pub is_local: bool,
+    /// How many files to open at once.
+    pub at_once: usize,
 }
 
 impl SmallFiles {
-    pub fn new(pool: &Arc<dyn MemoryPool>) -> Arc<Self> {
-        let memory = MemoryConsumer::new("small files").register(pool);
-        Arc::new(Self { bodies: Mutex::default(), memory, allowance: allowance(pool.as_ref()) })
+    pub fn new(is_local: bool, session: &dyn Session) -> Arc<Self> {
+        let pool = &session.runtime_env().memory_pool;
+        // Each local request takes a thread.
+        let threads = REQUESTS_AT_ONCE.min(2 * session.config().target_partitions());
+        Arc::new(Self {
+            bodies: Mutex::default(),
+            memory: MemoryConsumer::new("small files").register(pool),
+            allowance: allowance(pool.as_ref()),
+            is_local,
+            at_once: if is_local { threads } else { REQUESTS_AT_ONCE },
+        })
     }
 
     fn bodies(&self) -> MutexGuard<'_, HashMap<Path, Bytes>> {
@@ -114,7 +126,14 @@ impl SmallFiles {
     ) -> Result<StoredFile> {
         let mut body = self.bodies().get(&object.location).cloned();
         if body.is_none() && object.size <= SMALL_FILE_BYTES {
-            let bytes = fetch(store.clone(), object.clone(), 0..object.size).await?;
+            let whole = 0..object.size;
+            let bytes = match self.is_local {
+                // This goes to another thread once, where `get` goes twice.
+                true => {
+                    store.get_ranges(&object.location, &[whole]).await?.pop().unwrap_or_default()
+                }
+                false => fetch(store.clone(), object.clone(), whole).await?,
+            };
             let mut bodies = self.bodies();
             if self.memory.size() + bytes.len() <= self.allowance
                 && self.memory.try_grow(bytes.len()).is_ok()

@@ -13,12 +13,14 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use futures::future;
 
 use super::download::SmallFiles;
 use super::factory::{describe, open_path, path_statement};
 use super::file::DataFile;
 use super::kind::FormatKind;
 use super::listing::{Listings, in_order};
+use super::managed::refuse_parts;
 use super::partition;
 use super::table::{Begun, LakeTable};
 
@@ -33,7 +35,6 @@ pub async fn draft_path(session: &dyn Session, path: &str) -> Result<Arc<dyn Tab
         listings.list_all(session).await?;
         files = listings.files(false)?;
     }
-    listings.refuse_parts(&files, session).await?;
     let has_footers = |file: &DataFile| {
         matches!(
             FormatKind::of_name(&file.object.location),
@@ -48,8 +49,12 @@ pub async fn draft_path(session: &dyn Session, path: &str) -> Result<Arc<dyn Tab
         _ => None,
     };
     let sample = ends.or_else(|| (!listings.is_complete()).then(|| files.clone()));
-    let small_files = SmallFiles::new(&session.runtime_env().memory_pool);
-    Ok(Arc::new(with_columns(Begun { listings, small_files }, files, sample, session).await?))
+    let small_files = SmallFiles::new(listings.locations()[0].is_local(), session);
+    let (locations, first) = (listings.locations(), Vec::from_iter(files.first().cloned()));
+    // The search for a log above the path need not hold up the columns.
+    let table = with_columns(Begun { listings, small_files }, files, sample, session);
+    let (refusal, table) = future::join(refuse_parts(&locations, &first, session), table).await;
+    Ok(Arc::new(refusal.and(table)?))
 }
 
 async fn with_columns(

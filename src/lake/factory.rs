@@ -18,7 +18,7 @@ use super::listing::Listings;
 use super::store::{StoreLocation, is_store_option};
 use super::table::LakeTable;
 use super::text::{self, TextFormat};
-use super::{Options, listing, partition};
+use super::{Options, listing, managed, partition};
 
 pub const AUTO_CREATE: &str = "auto.create.location";
 
@@ -78,7 +78,6 @@ async fn create(
     let mut listings = Listings::of(table, session).await?;
     listings.list_all(session).await?;
     let files = listings.files(may_be_missing || !inferred)?;
-    listings.refuse_parts(&files, session).await?;
     if files.is_empty() && !inferred && !may_be_missing {
         listings.files(false).map_err(|error| {
             plan_datafusion_err!(
@@ -87,10 +86,10 @@ async fn create(
             )
         })?;
     }
-    let small_files = SmallFiles::new(&session.runtime_env().memory_pool);
-    Ok(Arc::new(
-        describe(session, table, kind, listings.locations(), files, None, &small_files).await?,
-    ))
+    let locations = listings.locations();
+    managed::refuse_parts(&locations, &files, session).await?;
+    let small_files = SmallFiles::new(locations[0].is_local(), session);
+    Ok(Arc::new(describe(session, table, kind, locations, files, None, &small_files).await?))
 }
 
 /// The table over these `files`. Columns that it does not declare come from the `sample`, or from all.
@@ -150,8 +149,7 @@ pub async fn describe(
         let objects: Vec<_> = files.into_iter().map(|file| file.object).collect();
         let schema = match format.downcast_ref::<TextFormat>() {
             Some(text) => {
-                let (informed, schema) =
-                    text.study(&store, &objects, small_files, first.url.scheme() == "file").await?;
+                let (informed, schema) = text.study(&store, &objects, small_files).await?;
                 format = Arc::new(informed);
                 schema
             }

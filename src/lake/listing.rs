@@ -12,7 +12,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::file::DataFile;
 use super::kind::FormatKind;
-use super::managed::{Managed, refuse_part};
+use super::managed::Managed;
 use super::span;
 use super::store::{StoreLocation, is_store_option};
 use super::walk::Walk;
@@ -110,15 +110,6 @@ impl Listings {
         self.list(choose, session).await
     }
 
-    /// Refuses `files` that belong to a table whose log lies above their location.
-    pub async fn refuse_parts(&self, files: &[DataFile], session: &dyn Session) -> Result<()> {
-        for Listing { location, .. } in &self.0 {
-            refuse_part(location, files, &session.runtime_env().object_store(&location.url)?)
-                .await?;
-        }
-        Ok(())
-    }
-
     /// The files that have been listed, each once and in the order of their paths.
     pub fn files(&self, may_be_missing: bool) -> Result<Vec<DataFile>> {
         let mut files = Vec::new();
@@ -161,7 +152,7 @@ impl Listing {
                 return Ok(listing);
             }
         }
-        let walk = Walk::begin(&store, url.prefix(), url.scheme() == "file").await;
+        let walk = Walk::begin(&store, url.prefix(), location.is_local()).await;
         Ok(Self { walk: walk.map_err(|error| unreadable(location, error))?, ..listing })
     }
 

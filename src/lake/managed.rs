@@ -1,5 +1,6 @@
 //! Tables whose log says which of their files count. As folders they would give dead rows too.
 
+use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_err};
 use futures::{StreamExt, future};
 use object_store::path::Path;
@@ -84,7 +85,18 @@ impl Managed {
 }
 
 /// Refuses a folder inside a table whose log lies above it, where no listing of the folder shows it.
-pub async fn refuse_part(
+pub async fn refuse_parts(
+    locations: &[StoreLocation],
+    files: &[DataFile],
+    session: &dyn Session,
+) -> Result<()> {
+    for location in locations {
+        refuse_part(location, files, &session.runtime_env().object_store(&location.url)?).await?;
+    }
+    Ok(())
+}
+
+async fn refuse_part(
     location: &StoreLocation,
     files: &[DataFile],
     store: &dyn ObjectStore,

@@ -75,7 +75,7 @@ impl LakeTable {
         if let Some(begun) = self.begun().take() {
             return Ok(begun);
         }
-        let small_files = SmallFiles::new(&session.runtime_env().memory_pool);
+        let small_files = SmallFiles::new(self.locations[0].is_local(), session);
         Ok(Begun { listings: Listings::begin(&self.locations, session).await?, small_files })
     }
 

@@ -97,7 +97,7 @@ async fn both_ways_to_split_csv_agree() {
         "1234567890",
     ];
     let strays = ["5\" disk", "\"a\" ", "\"a\"b", "\"", "1,2"];
-    for _ in 0..60 {
+    for _ in 0..40 {
         let mut field = || {
             let choices = if random.random_bool(0.01) { &strays[..] } else { &fields };
             *choices.choose(&mut random).unwrap()

@@ -17,16 +17,16 @@ use datafusion::parquet::arrow::ARROW_SCHEMA_META_KEY;
 use datafusion::parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::lake::damage::contain_async;
-use crate::lake::download::{REQUESTS_AT_ONCE, SmallFiles, in_background};
+use crate::lake::download::{SmallFiles, in_background};
 use crate::lake::lanes::Footprint;
 
 /// The first guess at a footer's size. DataFusion's is as large as the columns that a query often needs.
-const TAIL_BYTES: usize = 128 << 10;
+const TAIL_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Footers {
@@ -64,11 +64,26 @@ impl Footers {
             return stream::iter(objects).map(|_| None).boxed();
         }
         let footers = self.clone();
-        let read = move |object| {
+        let read = move |objects: Vec<ObjectMeta>| {
             let (footers, digest) = (footers.clone(), digest.clone());
-            in_background(contain_async(async move { digest(footers.read(object).await?) }))
+            let count = objects.len();
+            let work = in_background(async move {
+                let mut digests = Vec::new();
+                for object in objects {
+                    digests.push(
+                        contain_async(async { digest(footers.read(object).await?) }).await.ok(),
+                    );
+                }
+                Ok(digests)
+            });
+            work.map(move |done| {
+                stream::iter(done.unwrap_or_else(|_| (0..count).map(|_| None).collect()))
+            })
         };
-        stream::iter(objects).map(read).buffered(REQUESTS_AT_ONCE).map(Result::ok).boxed()
+        // A local footer is too little work for a task of its own.
+        let SmallFiles { is_local, at_once, .. } = *self.small_files;
+        let share = if is_local { objects.len().div_ceil(at_once).clamp(1, 32) } else { 1 };
+        stream::iter(objects).chunks(share).map(read).buffered(at_once).flatten().boxed()
     }
 
     async fn read(&self, object: ObjectMeta) -> Result<Arc<ParquetMetaData>> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
@@ -76,7 +76,7 @@ struct LakeReader {
     scanned: Count,
 }
 
-fn external(error: datafusion::common::DataFusionError) -> ParquetError {
+fn external(error: DataFusionError) -> ParquetError {
     ParquetError::External(error.into())
 }
 

@@ -48,6 +48,10 @@ impl StoreLocation {
         Ok(Self { name: name.into(), url })
     }
 
+    pub fn is_local(&self) -> bool {
+        self.url.scheme() == "file"
+    }
+
     #[cfg(feature = "ballista")]
     pub fn has_own_store(&self) -> bool {
         self.url.scheme().contains('+')

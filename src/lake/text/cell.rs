@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use datafusion::arrow::datatypes::{DataType, Fields};
 
+use super::members::Key;
+
 pub const HOW_TO_DECLARE: &str = "columns and types were inferred from a sample of the files; \
     declare them with CREATE EXTERNAL TABLE name (column TYPE, ...)";
 
@@ -46,6 +48,8 @@ pub struct Columns {
     pub names: Vec<String>,
     /// For each name, its place among the kept columns.
     pub slots: Vec<Option<usize>>,
+    /// For each name, how JSON is likely to write it.
+    pub keys: Vec<Option<Key>>,
     pub declared: Option<Fields>,
     /// Whether names that turn up in the text are added.
     pub discovers: bool,
@@ -76,6 +80,7 @@ impl Columns {
         let types = || kept.iter().map(|&column| fields[column].data_type());
         Self {
             positions: names.iter().cloned().zip(0..).collect(),
+            keys: names.iter().map(|name| Key::of(name)).collect(),
             names,
             slots,
             declared: (!inferred).then(|| fields.clone()),
@@ -107,17 +112,6 @@ impl Columns {
         format!("there are more than {} columns: declare the ones to read", Self::MOST)
     }
 
-    /// As [`slot`](Self::slot). Keys mostly come in the columns' order, so `next` is tried first.
-    #[inline]
-    pub fn slot_in_turn(&mut self, name: &str, next: &mut usize) -> Result<Option<usize>, String> {
-        let is_next = self.names.get(*next).is_some_and(|known| known == name);
-        let Some(column) = is_next.then_some(*next).or_else(|| self.find(name)) else {
-            return self.slot(name);
-        };
-        *next = column + 1;
-        Ok(self.slots[column])
-    }
-
     /// Where the values under `name` are kept, if they are.
     pub fn slot(&mut self, name: &str) -> Result<Option<usize>, String> {
         match self.find(name) {
@@ -127,6 +121,7 @@ impl Columns {
                 self.slots.push(Some(self.names.len()));
                 self.positions.insert(name.into(), self.names.len());
                 self.width += 1;
+                self.keys.push(Key::of(name));
                 self.names.push(name.into());
                 Ok(Some(self.names.len() - 1))
             }

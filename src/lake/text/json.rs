@@ -6,7 +6,7 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use memchr::{memchr, memchr_iter};
 
 use super::cell::{Block, Cell, Columns, Fault, Splitter, Stage, excerpt};
-use super::members::{members, reader};
+use super::members::{Key, Members, read_members, reader};
 
 #[derive(Clone, Default)]
 pub struct Json {
@@ -115,32 +115,73 @@ pub fn read_object<'a>(
         let line = text.lines().next().unwrap_or_default();
         return Err(JsonFault::Wrong(format!("'{}' is not a JSON object", excerpt(line))));
     }
-    let (row, mut next, mut fault) = (block.starts.len(), 0, None);
-    let mut add = |name: &str, source: &'a str| {
-        let Some(slot) = columns.slot_in_turn(name, &mut next).map_err(JsonFault::Wrong)? else {
-            return Ok(());
+    let mut row = NextRow { block, columns, next: 0, fault: None };
+    read_members(text, &mut row).ok_or_else(|| {
+        let syntax = || reader(text).next_skip().err().map(JsonFault::from);
+        row.fault
+            .or_else(syntax)
+            .unwrap_or_else(|| JsonFault::Wrong("this is not valid JSON".into()))
+    })
+}
+
+struct NextRow<'r, 'a> {
+    block: &'r mut Block<'a>,
+    columns: &'r mut Columns,
+    /// The column after that of the last key. Keys mostly come in the columns' order.
+    next: usize,
+    fault: Option<JsonFault>,
+}
+
+impl<'a> Members<'a> for NextRow<'_, 'a> {
+    #[inline(always)]
+    fn expected(&self) -> Option<&Key> {
+        self.columns.keys.get(self.next)?.as_ref()
+    }
+
+    #[inline(always)]
+    fn add(&mut self, name: Option<&str>, source: &'a str) -> Option<()> {
+        let slot = match name {
+            Some(name) => self.look_up(name).map_err(|why| self.fault = Some(why)).ok()?,
+            None => self.columns.slots[self.next],
         };
+        self.next += 1;
+        match slot {
+            Some(slot) => self.keep(slot, name, source).map_err(|why| self.fault = Some(why)).ok(),
+            None => Some(()),
+        }
+    }
+}
+
+impl<'a> NextRow<'_, 'a> {
+    /// Finds a key's slot, and moves on to its column.
+    fn look_up(&mut self, name: &str) -> Result<Option<usize>, JsonFault> {
+        let is_next = self.columns.names.get(self.next).is_some_and(|next| next == name);
+        match is_next.then_some(self.next).or_else(|| self.columns.find(name)) {
+            Some(column) => self.next = column,
+            None => return self.columns.slot(name).map_err(JsonFault::Wrong),
+        }
+        Ok(self.columns.slots[self.next])
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, slot: usize, name: Option<&str>, source: &'a str) -> Result<(), JsonFault> {
+        let block = &mut *self.block;
         if let Some(rows) = block.last_rows.as_mut().filter(|rows| slot == rows.len()) {
             rows.push(None);
             block.columns.push(Vec::new());
         }
         if block.is_set(slot) {
+            let name = name.unwrap_or_else(|| &self.columns.names[self.next - 1]);
             return Err(JsonFault::Wrong(format!(
                 "the key '{name}' occurs twice, letter case aside"
             )));
         }
         block.columns[slot].push(cell(source)?);
         if let Some(rows) = &mut block.last_rows {
-            rows[slot] = Some(row);
+            rows[slot] = Some(block.starts.len());
         }
         Ok(())
-    };
-    let length =
-        members(text, |name, source| add(name, source).map_err(|why| fault = Some(why)).ok());
-    length.ok_or_else(|| {
-        let syntax = || reader(text).next_skip().err().map(JsonFault::from);
-        fault.or_else(syntax).unwrap_or_else(|| JsonFault::Wrong("this is not valid JSON".into()))
-    })
+    }
 }
 
 /// Appends the elements of the array `text`.
@@ -161,7 +202,7 @@ pub fn read_value<'a>(text: &'a str, json: &mut Jiter, peek: Peek) -> Result<Cel
 }
 
 /// The cell for the `source` of a valid value.
-#[inline]
+#[inline(always)]
 fn cell(source: &str) -> Result<Cell<'_>, JiterError> {
     Ok(match source.as_bytes() {
         [b'n', ..] => Cell::Null,

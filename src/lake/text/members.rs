@@ -10,28 +10,66 @@ pub fn reader(text: &str) -> Jiter<'_> {
     Jiter::new(text.as_bytes()).with_allow_inf_nan()
 }
 
-/// Shows `visit` each key of the object at the start of `text`, and its value's source.
-/// Gives the object's length; `None` if it is not valid, or if `visit` says so.
-#[inline]
-pub fn members<'a>(
-    text: &'a str,
-    mut visit: impl FnMut(&str, &'a str) -> Option<()>,
-) -> Option<usize> {
-    object_end(text, 0, 0, |key, is_plain, value| match is_plain {
-        true => visit(&text[key.0 + 1..key.1 - 1], &text[value.0..value.1]),
-        false => visit(reader(&text[key.0..]).next_str().ok()?, &text[value.0..value.1]),
-    })
+/// A short name as compact JSON writes it, with its colon, to be recognised in one comparison.
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    bytes: u128,
+    mask: u128,
+    length: usize,
 }
 
-/// Where a token starts and ends.
-type Bounds = (usize, usize);
+impl Key {
+    pub fn of(name: &str) -> Option<Self> {
+        let (source, mut bytes) = (format!("\"{name}\":"), [0; 16]);
+        bytes.get_mut(..source.len())?.copy_from_slice(source.as_bytes());
+        let is_plain = !name.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' '));
+        let mask = u128::MAX >> (128 - 8 * source.len());
+        is_plain.then_some(Self { bytes: u128::from_le_bytes(bytes), mask, length: source.len() })
+    }
+
+    #[inline(always)]
+    fn starts(&self, bytes: &[u8]) -> bool {
+        bytes
+            .first_chunk()
+            .is_some_and(|&start| u128::from_le_bytes(start) & self.mask == self.bytes)
+    }
+}
+
+/// Takes the members of an object.
+pub trait Members<'a> {
+    /// The key that is likely to come next.
+    fn expected(&self) -> Option<&Key>;
+
+    /// Takes a `name`, which is `None` for the expected one, and its value's source. `None` stops.
+    fn add(&mut self, name: Option<&str>, source: &'a str) -> Option<()>;
+}
+
+struct Ignored;
+
+impl Members<'_> for Ignored {
+    fn expected(&self) -> Option<&Key> {
+        None
+    }
+
+    #[inline(always)]
+    fn add(&mut self, _: Option<&str>, _: &str) -> Option<()> {
+        Some(())
+    }
+}
+
+/// Goes through the object at the start of `text`, and gives its length.
+/// `None` if it is not valid, or if the `members` stop.
+#[inline]
+pub fn read_members<'a>(text: &'a str, members: &mut impl Members<'a>) -> Option<usize> {
+    object_end(text, 0, 0, members)
+}
 
 #[inline(always)]
-fn object_end(
-    text: &str,
+fn object_end<'a>(
+    text: &'a str,
     start: usize,
     depth: usize,
-    mut visit: impl FnMut(Bounds, bool, Bounds) -> Option<()>,
+    members: &mut impl Members<'a>,
 ) -> Option<usize> {
     let bytes = text.as_bytes();
     let (mut at, mut byte) = token(bytes, start + 1)?;
@@ -39,10 +77,17 @@ fn object_end(
         return Some(at + 1);
     }
     while byte == b'"' {
-        let plain = plain_string_end(bytes, at);
-        let key = (at, plain.or_else(|| unusual_end(text, at))?);
-        let (colon, b':') = token(bytes, key.1)? else { return None };
-        let (start, first) = token(bytes, colon + 1)?;
+        // Where the key ends, unless it is the expected one, and whether it has no escapes.
+        let (key, after_colon) = match members.expected() {
+            Some(key) if key.starts(&bytes[at..]) => (None, at + key.length),
+            _ => {
+                let plain = plain_string_end(bytes, at);
+                let end = plain.or_else(|| unusual_end(text, at))?;
+                let (colon, b':') = token(bytes, end)? else { return None };
+                (Some((end, plain.is_some())), colon + 1)
+            }
+        };
+        let (start, first) = token(bytes, after_colon)?;
         let end = match first {
             b'"' => plain_string_end(bytes, start),
             b'0'..=b'9' => plain_number_end(bytes, start),
@@ -53,7 +98,12 @@ fn object_end(
             _ => None,
         };
         let end = end.or_else(|| unusual_end(text, start))?;
-        visit(key, plain.is_some(), (start, end))?;
+        let source = text.get(start..end)?;
+        match key {
+            None => members.add(None, source),
+            Some((end, true)) => members.add(Some(text.get(at + 1..end - 1)?), source),
+            Some(_) => members.add(Some(reader(&text[at..]).next_str().ok()?), source),
+        }?;
         (at, byte) = match token(bytes, end)? {
             (comma, b',') => token(bytes, comma + 1)?,
             (brace, b'}') => return Some(brace + 1),
@@ -64,7 +114,7 @@ fn object_end(
 }
 
 fn inner_object_end(text: &str, start: usize, depth: usize) -> Option<usize> {
-    object_end(text, start, depth, |_, _, _| Some(()))
+    object_end(text, start, depth, &mut Ignored)
 }
 
 #[inline(never)]
@@ -139,7 +189,7 @@ mod tests {
             }
             let text = String::from_iter(text);
             let expected = unusual_end(&text, 0);
-            assert_eq!(members(&text, |_, _| Some(())), expected, "{text}");
+            assert_eq!(read_members(&text, &mut Ignored), expected, "{text}");
             valid += usize::from(expected.is_some());
         }
         assert!((2_000..18_000).contains(&valid), "{valid}");

@@ -111,12 +111,11 @@ impl TextFormat {
         store: &Arc<dyn ObjectStore>,
         objects: &[ObjectMeta],
         small_files: &Arc<SmallFiles>,
-        is_local: bool,
     ) -> Result<(Self, SchemaRef)> {
         if self.options.kind == FormatKind::Hive {
             return plan_err!("Hive text does not name its columns: declare them");
         }
-        let study = Study { options: &self.options, store, small_files, is_local };
+        let study = Study { options: &self.options, store, small_files };
         let Findings { columns, guesses } = study.run(objects).await?;
         let mut options = self.options.as_ref().clone();
         options.date_order = options.date_order.or(Guess::date_order(&guesses));
@@ -213,8 +212,8 @@ impl FileFormat for TextFormat {
         store: &Arc<dyn ObjectStore>,
         objects: &[ObjectMeta],
     ) -> Result<SchemaRef> {
-        let small_files = SmallFiles::new(&session.runtime_env().memory_pool);
-        Ok(self.study(store, objects, &small_files, false).await?.1)
+        let small_files = SmallFiles::new(false, session);
+        Ok(self.study(store, objects, &small_files).await?.1)
     }
 
     async fn infer_stats(

@@ -20,7 +20,7 @@ use crate::lake::file::{shown, spread};
 const LARGE_SAMPLE: usize = 32 << 20;
 const SMALL_SAMPLE: usize = 4 << 20;
 const MOST_FILES: usize = 64;
-const FILES_AT_ONCE: usize = 32;
+const MOST_WINDOWS: usize = 32;
 /// What the sample takes from each of several places further down a file.
 const WINDOW_BYTES: usize = 64 << 10;
 /// About how much logs shrink when they are compressed.
@@ -30,7 +30,6 @@ pub struct Study<'a> {
     pub options: &'a Arc<TextOptions>,
     pub store: &'a Arc<dyn ObjectStore>,
     pub small_files: &'a Arc<SmallFiles>,
-    pub is_local: bool,
 }
 
 pub struct Findings {
@@ -70,7 +69,8 @@ impl Study<'_> {
         let mut findings = Findings { columns: Columns::discovering(), guesses: Vec::new() };
         let piece_bytes = BLOCK_BYTES.min(budget / objects.len().max(1));
         let begin = Vec::from_iter(objects.iter().map(|object| self.begin(object, piece_bytes)));
-        let mut files = stream::iter(begin).map(in_background).buffered(FILES_AT_ONCE).boxed();
+        let mut files =
+            stream::iter(begin).map(in_background).buffered(self.small_files.at_once).boxed();
         let mut left = objects.len();
         while let Some(file) = files.try_next().await? {
             let read = self.read_file(file, budget / left, piece_bytes, &mut findings).await?;
@@ -85,8 +85,11 @@ impl Study<'_> {
         piece_bytes: usize,
     ) -> impl Future<Output = Result<Begun>> + use<> {
         let (small_files, options) = (self.small_files.clone(), self.options.clone());
-        let (name, store, object) =
-            (shown(&object.location, self.is_local), self.store.clone(), object.clone());
+        let (name, store, object) = (
+            shown(&object.location, self.small_files.is_local),
+            self.store.clone(),
+            object.clone(),
+        );
         let pace = Pace { request_bytes: 2 * piece_bytes as u64, at_once: 1 };
         async move {
             let file = small_files.open(store, object).await.map_err(|e| unreadable(&name, e))?;
@@ -119,7 +122,7 @@ impl Study<'_> {
             let can_skip =
                 !pieces.is_compressed && input.can_fork() && splitter.stage() == Stage::Rows;
             if can_skip && file.object.size > LARGE_SAMPLE.min(2 * share) as u64 {
-                windows = (share / 2 / WINDOW_BYTES).min(FILES_AT_ONCE);
+                windows = (share / 2 / WINDOW_BYTES).min(MOST_WINDOWS);
             }
             if input.at_end() || (read > 0 && read + windows * WINDOW_BYTES >= share) {
                 break;
