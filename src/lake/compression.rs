@@ -5,20 +5,17 @@ use std::io;
 use async_compression::Level;
 use async_compression::tokio::{bufread, write};
 use async_compression::zstd::CParameter;
-use bytes::Bytes;
-use datafusion::common::Result;
 use datafusion::common::parsers::CompressionTypeVariant::{self, *};
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::buffered::BufWriter;
 use object_store::path::Path;
 use tokio::io::AsyncWrite;
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use super::download::Chunks;
 use super::gzip;
 
 pub type Compression = CompressionTypeVariant;
-pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
 const CHUNK_BYTES: usize = 64 << 10;
 

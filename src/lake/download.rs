@@ -11,11 +11,12 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
-use futures::{StreamExt, stream};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 
-use super::compression::Chunks;
+pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
 /// How many requests one scan keeps in flight.
 pub const REQUESTS_AT_ONCE: usize = 64;

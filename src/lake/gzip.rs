@@ -2,26 +2,26 @@
 
 use bytes::{Buf, Bytes};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use futures::stream::{self, BoxStream};
+use futures::stream;
 use futures::{StreamExt, TryStreamExt};
 use zlib_rs::{Inflate, InflateFlush, Status};
+
+use super::download::Chunks;
 
 /// A gzip header, and a window of 2^15 bytes.
 const GZIP_WINDOW: u8 = 16 + 15;
 /// After each call the library copies its window, so calls should be much larger than that.
 const LARGEST_CHUNK: usize = 256 << 10;
 
-type Bytestream = BoxStream<'static, Result<Bytes>>;
-
 struct Inflater {
-    chunks: Bytestream,
+    chunks: Chunks,
     chunk: Bytes,
     /// `None` between two streams.
     stream: Option<Inflate>,
 }
 
 /// All streams of a file, one after another.
-pub fn inflate(chunks: Bytestream) -> Bytestream {
+pub fn inflate(chunks: Chunks) -> Chunks {
     let inflater = Inflater { chunks: chunks.fuse().boxed(), chunk: Bytes::new(), stream: None };
     let next =
         async |mut inflater: Inflater| Ok(inflater.next().await?.map(|text| (text, inflater)));

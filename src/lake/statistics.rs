@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::{ColumnStatistics, Result, Statistics};
+use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::parquet::file::metadata::ParquetMetaData;
@@ -13,18 +14,18 @@ use futures::StreamExt;
 use super::any_case::is_wall_clock;
 use super::damage::contain_async;
 use super::parquet::{Footers, footprint};
-use super::table::LakeTable;
 
 /// The `files` with statistics for the columns in the `projection`.
 pub async fn attach(
-    table: &LakeTable,
+    format: &dyn FileFormat,
+    schema: &SchemaRef,
+    inferred: bool,
     files: Vec<PartitionedFile>,
     projection: Option<&Vec<usize>>,
     footers: &Footers,
     session: &dyn Session,
 ) -> Result<Vec<PartitionedFile>> {
-    let (store, schema) =
-        (session.runtime_env().object_store(table.url())?, table.schema.file_schema());
+    let store = &footers.store;
     let is_read = |column: &usize| projection.is_none_or(|read| read.contains(column));
     let columns = Vec::from_iter((0..schema.fields().len()).filter(is_read));
     let wanted: SchemaRef = Arc::new(schema.project(&columns)?);
@@ -46,7 +47,7 @@ pub async fn attach(
             }
             None => {
                 let object = &file.object_meta;
-                contain_async(table.format.infer_stats(session, &store, wanted.clone(), object))
+                contain_async(format.infer_stats(session, store, wanted.clone(), object))
                     .await
                     .map_err(|error| error.context(format!("reading {}", object.location)))?
             }
@@ -54,7 +55,7 @@ pub async fn attach(
         let mut all = Statistics::unknown_column(schema);
         for (&column, statistics) in columns.iter().zip(found.column_statistics) {
             // A declared wall clock may stand for a file's instants, whose bounds are in UTC.
-            let may_shift = !table.inferred && is_wall_clock(schema.field(column).data_type());
+            let may_shift = !inferred && is_wall_clock(schema.field(column).data_type());
             // A column that seems to be missing may be there in another letter case.
             let seems_missing = statistics.null_count == found.num_rows;
             if !may_shift && !seems_missing && !has_null_bound(&statistics) {

@@ -62,7 +62,7 @@ pub struct Begun {
 }
 
 impl LakeTable {
-    pub fn url(&self) -> &ListingTableUrl {
+    fn url(&self) -> &ListingTableUrl {
         &self.locations[0].url
     }
 
@@ -168,7 +168,17 @@ impl TableProvider for LakeTable {
             files = files.into_iter().map(text::with_footprint).collect();
         }
         if config.collect_statistics() {
-            files = statistics::attach(self, files, projection, &footers, session).await?;
+            let (format, schema) = (self.format.as_ref(), self.schema.file_schema());
+            files = statistics::attach(
+                format,
+                schema,
+                self.inferred,
+                files,
+                projection,
+                &footers,
+                session,
+            )
+            .await?;
         }
         let groups = FileGroup::new(files).split_files(config.target_partitions());
         let (groups, statistics) = compute_all_files_statistics(

@@ -30,7 +30,7 @@ const TAIL_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Footers {
-    pub(super) store: Arc<dyn ObjectStore>,
+    pub store: Arc<dyn ObjectStore>,
     pub(super) small_files: Arc<SmallFiles>,
     cache: Arc<FileMetadataCache>,
     /// `None` if the files are not Parquet.

@@ -1,4 +1,4 @@
-//! CSV: fields by a [`Grid`] or else by csv-core, bound to columns as [`sniff`](super::sniff) says.
+//! CSV: fields by a [`FieldGrid`] or else by csv-core, bound to columns as [`sniff`](super::sniff) says.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use memchr::{memchr, memchr_iter};
 
 use super::TextOptions;
 use super::cell::{Block, Cell, Columns, Fault, Splitter, Stage, excerpt};
-use super::grid::Grid;
+use super::grid::FieldGrid;
 use super::quoting::is_total_label;
 use super::records::{CsvRecord, CsvRecords};
 use super::sniff::{CsvLayout, sniff};
@@ -15,7 +15,7 @@ pub struct Csv {
     options: Arc<TextOptions>,
     layout: Option<CsvLayout>,
     records: CsvRecords,
-    grid: Grid,
+    grid: FieldGrid,
     /// The wanted fields of the grid that had doubled quotes, one after another.
     undoubled: String,
 }
@@ -43,7 +43,7 @@ fn cell<'a>(
 /// ordinary row: one that has every field and some value, and is not the header.
 fn ordinary_rows<'a>(
     (text, from): (&'a str, usize),
-    (grid, undoubled): (&mut Grid, &'a mut String),
+    (grid, undoubled): (&mut FieldGrid, &'a mut String),
     layout: &CsvLayout,
     options: &TextOptions,
     mut block: Block<'a>,

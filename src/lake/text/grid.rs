@@ -5,13 +5,13 @@ use fearless_simd::{Level, dispatch, u8x64};
 
 /// The places of the delimiters and line breaks that are not inside quotes.
 #[derive(Debug, Default)]
-pub struct Grid {
+pub struct FieldGrid {
     ends: Vec<u32>,
     /// Which of the `ends` are line breaks.
     breaks: Vec<u32>,
 }
 
-impl Grid {
+impl FieldGrid {
     /// Surveys `text`, which starts a row. False if a quote is out of place.
     pub fn survey(&mut self, text: &[u8], delimiter: u8, quote: Option<u8>) -> bool {
         self.breaks.clear();

@@ -109,7 +109,7 @@ impl FileOpener for TextOpener {
 }
 
 /// The rows of a piece, if it starts a row at this `stage`, and the reader that went through them.
-struct Outcome {
+struct Bet {
     stage: Stage,
     batches: VecDeque<RecordBatch>,
     reader: TextReader,
@@ -117,7 +117,7 @@ struct Outcome {
 
 struct Offer {
     piece: Piece,
-    bet: Option<SpawnedTask<Option<Outcome>>>,
+    bet: Option<SpawnedTask<Option<Bet>>>,
     _place: Option<OwnedSemaphorePermit>,
 }
 
@@ -141,12 +141,12 @@ impl Reading {
                 return Ok(batch);
             }
             let Offer { piece, bet, .. } = self.next_offer().await?;
-            let outcome = match bet.filter(|_| self.reader.input.is_between_rows()) {
+            let won = match bet.filter(|_| self.reader.input.is_between_rows()) {
                 Some(task) => task.join_unwind().await.unwrap_or_default(),
                 None => None,
             };
-            match outcome.filter(|outcome| outcome.stage == self.reader.splitter.stage()) {
-                Some(Outcome { batches, mut reader, .. }) => {
+            match won.filter(|won| won.stage == self.reader.splitter.stage()) {
+                Some(Bet { batches, mut reader, .. }) => {
                     reader.input.follow(&self.reader.input);
                     (self.reader, self.ready) = (reader, batches);
                 }
@@ -201,7 +201,7 @@ async fn offer(
     }
 }
 
-async fn bet(mut reader: TextReader, piece: Piece) -> Option<Outcome> {
+async fn bet(mut reader: TextReader, piece: Piece) -> Option<Bet> {
     let (stage, mut batches, mut bytes) = (reader.splitter.stage(), VecDeque::new(), 0);
     reader.input.push(piece);
     // Rows that leave columns out can be far larger than their text. The rest is read in turn.
@@ -211,5 +211,5 @@ async fn bet(mut reader: TextReader, piece: Piece) -> Option<Outcome> {
         bytes += batch.get_array_memory_size();
         batches.push_back(batch);
     }
-    Some(Outcome { stage, batches, reader })
+    Some(Bet { stage, batches, reader })
 }

@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use memchr::{memchr, memrchr};
 
 use super::TextOptions;
-use crate::lake::compression::{self, Chunks, decompress};
-use crate::lake::download::StoredFile;
+use crate::lake::compression::{self, decompress};
+use crate::lake::download::{Chunks, StoredFile};
 use crate::lake::foreign;
 use crate::lake::kind::FormatKind;
 

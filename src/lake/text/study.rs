@@ -38,7 +38,7 @@ pub struct Findings {
 }
 
 /// A file whose first piece has been read.
-struct Begun {
+struct OpenText {
     file: StoredFile,
     name: String,
     pieces: Pieces,
@@ -83,7 +83,7 @@ impl Study<'_> {
         &self,
         object: &ObjectMeta,
         piece_bytes: usize,
-    ) -> impl Future<Output = Result<Begun>> + use<> {
+    ) -> impl Future<Output = Result<OpenText>> + use<> {
         let (small_files, options) = (self.small_files.clone(), self.options.clone());
         let (name, store, object) = (
             shown(&object.location, self.small_files.is_local),
@@ -95,14 +95,14 @@ impl Study<'_> {
             let file = small_files.open(store, object).await.map_err(|e| unreadable(&name, e))?;
             let mut pieces =
                 Pieces::open(&file, &name, 0..file.object.size, &options, pace).await?;
-            Ok(Begun { first: pieces.next(piece_bytes).await?, file, name, pieces })
+            Ok(OpenText { first: pieces.next(piece_bytes).await?, file, name, pieces })
         }
     }
 
     /// Reads about a `share` of bytes, and says how many.
     async fn read_file(
         &self,
-        Begun { file, name, mut pieces, first }: Begun,
+        OpenText { file, name, mut pieces, first }: OpenText,
         share: usize,
         piece_bytes: usize,
         findings: &mut Findings,
