@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use datafusion::arrow::datatypes::{DataType, Fields};
 
+use super::members::Key;
+
 pub const HOW_TO_DECLARE: &str = "columns and types were inferred from a sample of the files; \
     declare them with CREATE EXTERNAL TABLE name (column TYPE, ...)";
 
@@ -46,6 +48,8 @@ pub struct Columns {
     pub names: Vec<String>,
     /// For each name, its place among the kept columns.
     pub slots: Vec<Option<usize>>,
+    /// For each name, how JSON is likely to write it.
+    pub keys: Vec<Option<Key>>,
     pub declared: Option<Fields>,
     /// Whether names that turn up in the text are added.
     pub discovers: bool,
@@ -76,6 +80,7 @@ impl Columns {
         let types = || kept.iter().map(|&column| fields[column].data_type());
         Self {
             positions: names.iter().cloned().zip(0..).collect(),
+            keys: names.iter().map(|name| Key::of(name)).collect(),
             names,
             slots,
             declared: (!inferred).then(|| fields.clone()),
@@ -116,6 +121,7 @@ impl Columns {
                 self.slots.push(Some(self.names.len()));
                 self.positions.insert(name.into(), self.names.len());
                 self.width += 1;
+                self.keys.push(Key::of(name));
                 self.names.push(name.into());
                 Ok(Some(self.names.len() - 1))
             }
@@ -212,8 +218,24 @@ impl Fault {
     }
 }
 
+/// What a splitter carries from one row to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// The file's layout is not known yet.
+    #[default]
+    Top,
+    Rows,
+    /// Among the elements of a JSON array.
+    InArray,
+}
+
 /// Cuts one file into rows and cells.
-pub trait Splitter: Send {
+pub trait Splitter: Send + Sync {
+    fn stage(&self) -> Stage;
+
+    /// A splitter at the same stage, for later text of the same file.
+    fn fork(&self) -> Box<dyn Splitter>;
+
     /// What is not consumed comes again, with more text after it. The `last` text ends with a line break.
     fn split<'a>(
         &'a mut self,

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
-use memchr::memchr_iter;
+use memchr::{memchr, memchr_iter};
 
-use super::cell::{Block, Cell, Columns, Fault, Splitter, excerpt};
+use super::cell::{Block, Cell, Columns, Fault, Splitter, Stage, excerpt};
+use super::members::{Key, Members, read_members, reader};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Json {
-    in_array: bool,
+    stage: Stage,
 }
 
 /// Why a value could not be read.
@@ -44,6 +45,14 @@ impl JsonFault {
 }
 
 impl Splitter for Json {
+    fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    fn fork(&self) -> Box<dyn Splitter> {
+        Box::new(self.clone())
+    }
+
     fn split<'a>(
         &'a mut self,
         text: &'a str,
@@ -54,15 +63,18 @@ impl Splitter for Json {
             true => (Block::with_gaps(columns.kept()), usize::MAX),
             false => (Block::new(columns.kept()), columns.most_rows()),
         };
+        if self.stage == Stage::Top {
+            self.stage = Stage::Rows;
+        }
         while let Some(&byte) = text.as_bytes().get(block.consumed) {
             if room == 0 {
                 return Ok(Block { is_full: true, ..block });
             }
             let start = block.consumed;
-            block.consumed += match (byte, self.in_array) {
+            block.consumed += match (byte, self.stage == Stage::InArray) {
                 (b' ' | b'\t' | b'\r' | b'\n', _) | (b',', true) => 1,
                 (b'[', false) | (b']', true) => {
-                    self.in_array ^= true;
+                    self.stage = if byte == b'[' { Stage::InArray } else { Stage::Rows };
                     1
                 }
                 _ => match read_object(&text[start..], &mut block, columns) {
@@ -86,7 +98,7 @@ impl Splitter for Json {
                 },
             };
         }
-        if last && self.in_array {
+        if last && self.stage == Stage::InArray {
             return Err(Fault::new(text.trim_end().len(), JsonFault::CutShort.problem()));
         }
         Ok(block)
@@ -103,31 +115,73 @@ pub fn read_object<'a>(
         let line = text.lines().next().unwrap_or_default();
         return Err(JsonFault::Wrong(format!("'{}' is not a JSON object", excerpt(line))));
     }
-    let (mut json, row) = (reader(text), block.starts.len());
-    let mut key = json.next_object()?;
-    while let Some(name) = key {
-        match columns.slot(name).map_err(JsonFault::Wrong)? {
-            Some(slot) => {
-                if let Some(rows) = block.last_rows.as_mut().filter(|rows| slot == rows.len()) {
-                    rows.push(None);
-                    block.columns.push(Vec::new());
-                }
-                if block.is_set(slot) {
-                    return Err(JsonFault::Wrong(format!(
-                        "the key '{name}' occurs twice, letter case aside"
-                    )));
-                }
-                let peek = json.peek()?;
-                block.columns[slot].push(read_value(text, &mut json, peek)?);
-                if let Some(rows) = &mut block.last_rows {
-                    rows[slot] = Some(row);
-                }
-            }
-            None => json.next_skip()?,
-        }
-        key = json.next_key()?;
+    let mut row = NextRow { block, columns, next: 0, fault: None };
+    read_members(text, &mut row).ok_or_else(|| {
+        let syntax = || reader(text).next_skip().err().map(JsonFault::from);
+        row.fault
+            .or_else(syntax)
+            .unwrap_or_else(|| JsonFault::Wrong("this is not valid JSON".into()))
+    })
+}
+
+struct NextRow<'r, 'a> {
+    block: &'r mut Block<'a>,
+    columns: &'r mut Columns,
+    /// The column after that of the last key. Keys mostly come in the columns' order.
+    next: usize,
+    fault: Option<JsonFault>,
+}
+
+impl<'a> Members<'a> for NextRow<'_, 'a> {
+    #[inline(always)]
+    fn expected(&self) -> Option<&Key> {
+        self.columns.keys.get(self.next)?.as_ref()
     }
-    Ok(json.current_index())
+
+    #[inline(always)]
+    fn add(&mut self, name: Option<&str>, source: &'a str) -> Option<()> {
+        let slot = match name {
+            Some(name) => self.look_up(name).map_err(|why| self.fault = Some(why)).ok()?,
+            None => self.columns.slots[self.next],
+        };
+        self.next += 1;
+        match slot {
+            Some(slot) => self.keep(slot, name, source).map_err(|why| self.fault = Some(why)).ok(),
+            None => Some(()),
+        }
+    }
+}
+
+impl<'a> NextRow<'_, 'a> {
+    /// Finds a key's slot, and moves on to its column.
+    fn look_up(&mut self, name: &str) -> Result<Option<usize>, JsonFault> {
+        let is_next = self.columns.names.get(self.next).is_some_and(|next| next == name);
+        match is_next.then_some(self.next).or_else(|| self.columns.find(name)) {
+            Some(column) => self.next = column,
+            None => return self.columns.slot(name).map_err(JsonFault::Wrong),
+        }
+        Ok(self.columns.slots[self.next])
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, slot: usize, name: Option<&str>, source: &'a str) -> Result<(), JsonFault> {
+        let block = &mut *self.block;
+        if let Some(rows) = block.last_rows.as_mut().filter(|rows| slot == rows.len()) {
+            rows.push(None);
+            block.columns.push(Vec::new());
+        }
+        if block.is_set(slot) {
+            let name = name.unwrap_or_else(|| &self.columns.names[self.next - 1]);
+            return Err(JsonFault::Wrong(format!(
+                "the key '{name}' occurs twice, letter case aside"
+            )));
+        }
+        block.columns[slot].push(cell(source)?);
+        if let Some(rows) = &mut block.last_rows {
+            rows[slot] = Some(block.starts.len());
+        }
+        Ok(())
+    }
 }
 
 /// Appends the elements of the array `text`.
@@ -141,22 +195,22 @@ pub fn read_array<'a>(text: &'a str, elements: &mut Vec<Cell<'a>>) -> Result<(),
     Ok(())
 }
 
-/// Python writes NaN into JSON.
-fn reader(text: &str) -> Jiter<'_> {
-    Jiter::new(text.as_bytes()).with_allow_inf_nan()
-}
-
 pub fn read_value<'a>(text: &'a str, json: &mut Jiter, peek: Peek) -> Result<Cell<'a>, JiterError> {
     let start = json.current_index();
     json.known_skip(peek)?;
-    let source = &text[start..json.current_index()];
-    Ok(match peek {
-        Peek::Null => Cell::Null,
-        Peek::Array | Peek::Object => Cell::Nested(source),
-        Peek::String if source.contains('\\') => {
+    cell(&text[start..json.current_index()])
+}
+
+/// The cell for the `source` of a valid value.
+#[inline(always)]
+fn cell(source: &str) -> Result<Cell<'_>, JiterError> {
+    Ok(match source.as_bytes() {
+        [b'n', ..] => Cell::Null,
+        [b'[' | b'{', ..] => Cell::Nested(source),
+        bytes @ [b'"', ..] if memchr(b'\\', bytes).is_some() => {
             Cell::Quoted(Cow::Owned(reader(source).next_str()?.into()))
         }
-        Peek::String => Cell::Quoted(Cow::Borrowed(&source[1..source.len() - 1])),
+        [b'"', ..] => Cell::Quoted(Cow::Borrowed(&source[1..source.len() - 1])),
         _ => Cell::Bare(source),
     })
 }
