@@ -7,23 +7,31 @@ use async_trait::async_trait;
 use datafusion::catalog::{DynamicFileCatalog, TableProvider, UrlTableFactory};
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{CopyToStatement, Statement};
-use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, Value, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, ObjectName, ObjectNamePart, Value, VisitorMut};
 
 use super::policy::AccessPolicy;
 use crate::dialect::tree::{Flow, explained, walk};
 use crate::lake::store::{StoreLocation, is_store_option};
-use crate::lake::{Options, copy_defaults, open_path};
+use crate::lake::{Options, copy_defaults, draft_path, is_draft, open_path, revise};
 
-/// A state for planning the `statement`, in which its paths are tables. Each is opened once.
+/// The paths of one statement, as tables.
+#[derive(Clone, Debug)]
+pub struct PathTables(HashMap<String, Arc<dyn TableProvider>>);
+
+/// Opens each path of the `statement` once.
 pub async fn open(
-    state: SessionState,
+    state: &SessionState,
     statement: &mut Statement,
     policy: &AccessPolicy,
-) -> Result<SessionState> {
+) -> Result<PathTables> {
     if let Statement::CopyTo(copy) = explained(statement) {
-        open_target(copy, &state, policy)?;
+        open_target(copy, state, policy)?;
     }
+    // What is kept for later statements must not hold on to today's files.
+    let is_kept = matches!(statement, Statement::Statement(sql)
+        if matches!(**sql, ast::Statement::CreateView { .. } | ast::Statement::Prepare { .. }));
     let mut quoted = Quoted::default();
     walk(statement, &mut quoted)?;
     let mut tables = HashMap::new();
@@ -33,14 +41,44 @@ pub async fn open(
         if is_path && !state.schema_for_ref(reference).is_ok_and(|schema| schema.table_exist(&name))
         {
             policy.check_location(&name, [])?;
-            tables.insert(name.clone(), open_path(&state, &name).await?);
+            let table = match is_kept {
+                true => open_path(state, &name).await?,
+                false => draft_path(state, &name).await?,
+            };
+            tables.insert(name, table);
         }
     }
-    if tables.is_empty() {
-        return Ok(state);
+    Ok(PathTables(tables))
+}
+
+impl PathTables {
+    /// A state for planning the statement.
+    pub fn add_to(&self, state: SessionState) -> SessionState {
+        if self.0.is_empty() {
+            return state;
+        }
+        let catalogs =
+            DynamicFileCatalog::new(state.catalog_list().clone(), Arc::new(self.clone()));
+        SessionStateBuilder::from(state).with_catalog_list(Arc::new(catalogs)).build()
     }
-    let catalogs = DynamicFileCatalog::new(state.catalog_list().clone(), Arc::new(Opened(tables)));
-    Ok(SessionStateBuilder::from(state).with_catalog_list(Arc::new(catalogs)).build())
+
+    /// Checks the tables against the files that a `plan` reads. True if it must be made again.
+    pub async fn revise(
+        &mut self,
+        plan: Option<&LogicalPlan>,
+        state: &SessionState,
+    ) -> Result<bool> {
+        if !self.0.values().any(|table| is_draft(table.as_ref())) {
+            return Ok(false);
+        }
+        let (plan, mut has_changed) = (plan.and_then(|plan| state.optimize(plan).ok()), false);
+        for table in self.0.values_mut() {
+            if let Some(revised) = revise(table.as_ref(), plan.as_ref(), state).await? {
+                (*table, has_changed) = (revised, true);
+            }
+        }
+        Ok(has_changed)
+    }
 }
 
 /// The names of tables that are written like paths.
@@ -60,11 +98,8 @@ impl VisitorMut for Quoted {
     }
 }
 
-#[derive(Debug)]
-struct Opened(HashMap<String, Arc<dyn TableProvider>>);
-
 #[async_trait]
-impl UrlTableFactory for Opened {
+impl UrlTableFactory for PathTables {
     async fn try_new(&self, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         Ok(self.0.get(path).cloned())
     }

@@ -75,12 +75,19 @@ impl BehaviorSession {
     ) -> Result<LogicalPlan> {
         ignored::refuse(&mut statement)?;
         time_zone::respell(&mut statement);
-        let state = paths::open(self.context.state(), &mut statement, &self.policy).await?;
-        let tables = tree::tables(&statement, &state).await?;
-        notices.extend(tables.iter().flat_map(|(_, table)| lake::remarks(table.as_ref())).cloned());
-        match self.dialect {
-            Dialect::Doris => dialect::plan(statement, &tables, &state).await,
-            Dialect::DataFusion => state.statement_to_plan(statement).await,
+        let mut paths = paths::open(&self.context.state(), &mut statement, &self.policy).await?;
+        loop {
+            let state = paths.add_to(self.context.state());
+            let tables = tree::tables(&statement, &state).await?;
+            let plan = match self.dialect {
+                Dialect::Doris => dialect::plan(statement.clone(), &tables, &state).await,
+                Dialect::DataFusion => state.statement_to_plan(statement.clone()).await,
+            };
+            if !paths.revise(plan.as_ref().ok(), &state).await? {
+                let remarks = tables.iter().flat_map(|(_, table)| lake::remarks(table.as_ref()));
+                notices.extend(remarks.cloned());
+                return plan;
+            }
         }
     }
 }
