@@ -21,6 +21,8 @@ use super::text::{self, TextFormat};
 use super::{Options, listing, managed, partition};
 
 pub const AUTO_CREATE: &str = "auto.create.location";
+/// Marks a table whose keys are not its creator's, and so are not lent to bare URLs.
+pub const BORROWED_KEYS: &str = "borrowed.keys";
 
 #[derive(Debug)]
 pub struct LakeTableFactory(pub FormatKind);
@@ -103,7 +105,9 @@ pub async fn describe(
     small_files: &Arc<SmallFiles>,
 ) -> Result<LakeTable> {
     let (runtime, first) = (session.runtime_env(), &locations[0]);
-    let is_for_format = |(key, _): &(String, String)| !is_store_option(key) && key != AUTO_CREATE;
+    let is_for_format = |(key, _): &(String, String)| {
+        !is_store_option(key) && ![AUTO_CREATE, BORROWED_KEYS].contains(&key.as_str())
+    };
     let options: Options = table.options.clone().into_iter().filter(is_for_format).collect();
     let store = runtime.object_store(&first.url)?;
     let (declared, inferred) = (table.schema.fields(), is_inferred(table));
@@ -165,7 +169,9 @@ pub async fn describe(
     if let Some(text) = format.downcast_ref::<TextFormat>() {
         text.check_types(&columns)?;
     }
-    first.share_store(runtime)?;
+    if !table.options.contains_key(BORROWED_KEYS) {
+        first.share_store(runtime)?;
+    }
     let partitions: Fields =
         partitions.into_iter().map(|field| field.with_nullable(true)).collect();
     Ok(LakeTable {

@@ -43,7 +43,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 pub use draft::{draft_path, is_draft, revise};
 #[cfg(feature = "collector")]
 pub use factory::open_with_columns;
-pub use factory::{AUTO_CREATE, open_path};
+pub use factory::{AUTO_CREATE, BORROWED_KEYS, open_path};
 pub use format::copy_defaults;
 #[cfg(feature = "ballista")]
 pub use portable::{PortableFile, PortableTable};

@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::ast::{Ident, ObjectNamePart, Value};
 use super::servers;
 use crate::dialect::{CatalogCommand, HOME, Listed, is_harmless};
 use crate::lake::store::{self, StoreLocation, is_store_option};
-use crate::lake::{AUTO_CREATE, Options};
+use crate::lake::{AUTO_CREATE, BORROWED_KEYS, Options};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Database {
@@ -31,8 +31,25 @@ pub struct Catalogs {
     pub home: String,
     /// Where SWITCH leads.
     first_database: String,
-    /// A database's location and store options, for its tables.
-    properties: Mutex<HashMap<Database, Options>>,
+    properties: Mutex<HashMap<Database, Properties>>,
+}
+
+/// A database's location and store options, for its tables.
+#[derive(Clone, Default)]
+struct Properties {
+    options: Options,
+    /// The id of the session that gave them.
+    giver: String,
+}
+
+impl Properties {
+    fn holds(&self, location: &str) -> bool {
+        let url = |place: &str| Some(store::parse_location(place).ok()?.get_url().to_string());
+        let folder = self.options.get("location").and_then(|folder| url(folder));
+        folder.zip(url(location)).is_some_and(|(folder, location)| {
+            location.starts_with(&format!("{}/", folder.trim_end_matches('/')))
+        })
+    }
 }
 
 impl Catalogs {
@@ -120,7 +137,8 @@ impl SessionCatalogs<'_> {
         let properties =
             self.properties().get(&self.database(database)?).cloned().unwrap_or_default();
         if table.locations.is_empty() {
-            let Some((folder, name)) = properties.get("location").zip(name.as_ident()) else {
+            let Some((folder, name)) = properties.options.get("location").zip(name.as_ident())
+            else {
                 return plan_err!("the table needs a LOCATION, since its database has none");
             };
             table.locations.push(format!("{}/{}/", folder.trim_end_matches('/'), normalize(name)));
@@ -128,9 +146,18 @@ impl SessionCatalogs<'_> {
                 table.options.push((AUTO_CREATE.into(), Value::SingleQuotedString("true".into())));
             }
         }
-        let own =
+        let own: Options =
             table.options.iter().map(|(key, _)| (key.to_lowercase(), String::new())).collect();
-        let inherited = store::inherit(&properties, &own, &table.locations[0]);
+        let mut inherited = store::inherit(&properties.options, &own, &table.locations[0]);
+        // Another session's keys serve only the database's own folder, at its own endpoint.
+        if properties.giver != self.context.session_id() && !inherited.is_empty() {
+            if own.keys().any(|key| is_store_option(key))
+                || !table.locations.iter().all(|location| properties.holds(location))
+            {
+                return Ok(());
+            }
+            inherited.insert(BORROWED_KEYS.into(), "true".into());
+        }
         table.options.extend(
             inherited.into_iter().map(|(key, value)| (key, Value::SingleQuotedString(value))),
         );
@@ -161,7 +188,8 @@ impl SessionCatalogs<'_> {
         }
         self.catalog(&database.catalog)?
             .register_schema(&database.name, Arc::new(MemorySchemaProvider::new()))?;
-        self.properties().insert(database, properties);
+        let giver = self.context.session_id();
+        self.properties().insert(database, Properties { options: properties, giver });
         Ok(())
     }
 
@@ -249,7 +277,7 @@ impl SessionCatalogs<'_> {
         (current.default_catalog, current.default_schema) = (database.catalog, database.name);
     }
 
-    fn properties(&self) -> MutexGuard<'_, HashMap<Database, Options>> {
+    fn properties(&self) -> MutexGuard<'_, HashMap<Database, Properties>> {
         self.shared.properties.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
-use url::Url;
+use url::{Position, Url};
 
 use crate::dialect::CatalogCommand;
 use crate::lake::store::{is_store_option, parse_location, setting_name};
@@ -86,7 +86,8 @@ impl AccessPolicy {
             Vec::from_iter(url.path().split('/').filter(|s| !s.is_empty()).map(String::from))
         };
         let covers = |place: &Url| {
-            (place.scheme(), place.host(), place.port()) == (url.scheme(), url.host(), url.port())
+            // The user's name is part of it: Azure writes the container there.
+            place[..Position::BeforePath] == url[..Position::BeforePath]
                 && segments(&url).starts_with(&segments(place))
         };
         // After a symbolic link, `..` leads elsewhere than it reads.

@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use crate::support::{Lake, metric, run_plan};
 
 /// A query around `{}`, which stands for `FROM log GROUP BY u`, and whether a filter is valid for it.
-const QUERIES: [(&str, bool); 22] = [
+const QUERIES: [(&str, bool); 24] = [
     ("SELECT u, $FUNNEL AS d {} HAVING d > 0", true),
     ("SELECT d, count(*) FROM (SELECT $FUNNEL AS d {}) f WHERE d >= 1 AND d < 9 GROUP BY d", true),
     (
@@ -48,6 +48,14 @@ const QUERIES: [(&str, bool); 22] = [
     ("SELECT sum(nullif(d, 1)) FROM (SELECT $FUNNEL AS d {})", false),
     ("SELECT sum(d) FROM (SELECT u, $FUNNEL AS d {}) WHERE u > 100", false),
     ("SELECT $FUNNEL FROM log", false),
+    (
+        "WITH f AS (SELECT u, $FUNNEL AS d {}) SELECT g.u FROM f, f g WHERE f.d > 0 AND g.d = 0",
+        true,
+    ),
+    (
+        "WITH f AS (SELECT u, $FUNNEL AS d {}) SELECT g.u FROM f JOIN f g ON f.u <> g.u AND f.d > 0",
+        true,
+    ),
 ];
 
 fn random_log(rng: &mut StdRng) -> String {

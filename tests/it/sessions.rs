@@ -103,6 +103,24 @@ async fn a_tables_keys_serve_its_readers_and_no_bare_url() {
 }
 
 #[tokio::test]
+#[ignore = "needs MinIO"]
+async fn a_databases_keys_serve_other_sessions_only_in_its_folder() {
+    let (engine, minio) = (engine(), Minio::start("lake", "first-secret"));
+    let (owner, other) = (open(&engine), open(&engine));
+    let keys = minio.options("=");
+    run(
+        &owner,
+        &format!("CREATE DATABASE d WITH DBPROPERTIES (location = 's3://lake/d/', {keys})"),
+    )
+    .await;
+    let inside = "CREATE EXTERNAL TABLE d.t (n INT) STORED AS PARQUET; INSERT INTO d.t VALUES (7)";
+    assert_eq!(run(&other, &format!("{inside}; SELECT * FROM d.t")).await, "7");
+    assert_refused(&other, "SELECT * FROM 's3://lake/d/t/'", "no credentials").await;
+    let outside = "CREATE EXTERNAL TABLE d.u STORED AS PARQUET LOCATION 's3://lake/d2/'";
+    assert_refused(&other, outside, "no credentials").await;
+}
+
+#[tokio::test]
 async fn a_policy_keeps_sql_within_its_places() {
     let (engine, folder) = (engine(), tempfile::tempdir().unwrap());
     let root = folder.path().to_str().unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::Array;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchemaRef, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -43,6 +43,16 @@ impl Total {
 }
 
 impl Discard {
+    pub fn reads_only(&self, schema: &DFSchema) -> bool {
+        let is_within = |expr: &Expr| expr.column_refs().iter().all(|read| schema.has_column(read));
+        match self {
+            Self::UnlessTrue(expr) | Self::IfEmpty(expr) => is_within(expr),
+            Self::IfIgnored(totals) => {
+                totals.iter().all(|total| is_within(&total.value) && is_within(&total.filter))
+            }
+        }
+    }
+
     /// The same test on the input of a node that computes its columns as `sources` says.
     pub fn below(&self, sources: &HashMap<Column, Expr>) -> Result<Self> {
         Ok(match self {

@@ -69,7 +69,12 @@ impl Descent<'_> {
             LogicalPlan::Aggregate(aggregate) => self.visit_aggregate(aggregate, &above),
             plan => {
                 let below = discards_below(&plan, above)?;
-                plan.map_children(|input| self.visit(input, below.clone()))
+                plan.map_children(|input| {
+                    // Below an alias, one side of a join can have the other side's column names.
+                    let own = below.iter().filter(|discard| discard.reads_only(input.schema()));
+                    let own = own.cloned().collect();
+                    self.visit(input, own)
+                })
             }
         })
     }
