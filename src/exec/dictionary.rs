@@ -35,6 +35,7 @@ use futures::{FutureExt, TryFutureExt};
 use super::encoded::Encoded;
 use super::narrow::InputExprs;
 use super::shape::{column, replace};
+use super::tiny_files::are_tiny;
 use super::util::PlanRef;
 
 /// If `plan` scans Parquet, the scan with its texts as dictionaries, and what `exprs` are over that.
@@ -70,7 +71,7 @@ pub fn with_dictionaries(
     let parquet = plan
         .downcast_ref::<DataSourceExec>()
         .and_then(DataSourceExec::downcast_to_file_source::<ParquetSource>);
-    let (config, source) = parquet.filter(|_| !texts.is_empty())?;
+    let (config, source) = parquet.filter(|(scan, _)| !texts.is_empty() && !are_tiny(scan))?;
     let is_plain = source.table_parquet_options().crypto == Default::default();
     let stock = source.parquet_file_reader_factory().filter(|_| is_plain)?;
     let readers = DictionaryReaders {

@@ -34,6 +34,7 @@ mod operator;
 mod prepared;
 mod rule;
 mod run;
+mod scan;
 mod scatter;
 mod selection;
 mod settings;
@@ -43,6 +44,8 @@ mod staging;
 mod steps;
 mod table;
 mod text_keys;
+#[cfg(feature = "parquet")]
+mod tiny_files;
 mod util;
 mod window;
 

@@ -31,6 +31,7 @@ use super::execution::Execution;
 use super::narrow::{InputExprs, NarrowRows, Narrower};
 use super::prepared::PreparedAggregation;
 use super::run::Content;
+use super::scan::input_context;
 use super::scatter::Scatter;
 use super::spill::BucketFiles;
 
@@ -88,15 +89,14 @@ impl BucketedAggregateExec {
         let execution =
             Arc::new(Execution::new(prepared, context, inputs, self.partitions(), &self.metrics));
         let bucket_files = Arc::new(BucketFiles::new(execution.disk.clone()));
-        let mut readers = Vec::new();
+        let (context, mut readers) = (input_context(&self.input, &execution), Vec::new());
         for partition in 0..inputs {
-            let (input, execution) = (self.input.clone(), execution.clone());
+            let (input, context) = (self.input.clone(), context.clone());
             let mut narrower = Narrower::new(self.prepared.clone(), &self.exprs, input.schema())?;
             let mut scatter = Scatter::new(execution.clone(), bucket_files.clone(), 0)?;
             let timer = MetricBuilder::new(&self.metrics).elapsed_compute(partition);
             readers.push(async move {
-                let mut batches =
-                    make_cooperative(input.execute(partition, execution.context.clone())?);
+                let mut batches = make_cooperative(input.execute(partition, context)?);
                 while let Some(batch) = batches.try_next().await? {
                     let _timing = timer.timer();
                     let NarrowRows { batches, spare } = narrower.narrow(&batch)?;

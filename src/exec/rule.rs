@@ -6,16 +6,11 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, config_err};
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
 
 use super::day::speed_up_casts;
@@ -24,13 +19,11 @@ use super::join_last::join_last;
 use super::narrow::InputExprs;
 use super::operator::BucketedAggregateExec;
 use super::prepared::PreparedAggregation;
+use super::scan::tune_input;
 use super::settings::BehaviorSettings;
 use super::shape::is_text_dictionary;
 use super::util::{PlanRef, is_volatile, with_child};
 use crate::functions::aggregate::Udaf;
-
-/// A range of a file that is smaller than this is not worth opening on its own.
-const LEAST_RANGE_BYTES: u64 = 4 << 20;
 
 /// Adds [`BehaviorAggregates`] at its place among the physical optimizer's rules, and the default
 /// [`BehaviorSettings`] unless the configuration has some. Calling it again changes nothing.
@@ -167,53 +160,4 @@ fn is_understood(aggregation: &AggregateExec) -> bool {
         && aggregation.limit_options().is_none()
         && !is_volatile(aggregation)
         && !aggregation.input().boundedness().is_unbounded()
-}
-
-/// Speeds up the filters and projections that lead down to a scan, and the scan.
-fn tune_input(plan: &PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
-    if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-        let input = tune_input(projection.input(), config)?;
-        let tune = |output: &ProjectionExpr| {
-            Ok((speed_up_casts(&output.expr, &input.schema())?, output.alias.clone()))
-        };
-        let outputs = projection.expr().iter().map(tune).collect::<Result<Vec<_>>>()?;
-        return Ok(Arc::new(ProjectionExec::try_new(outputs, input)?));
-    }
-    if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-        return with_child(plan.clone(), tune_input(filter.input(), config)?);
-    }
-    let scan = plan
-        .downcast_ref::<DataSourceExec>()
-        .and_then(|scan| scan.data_source().downcast_ref::<FileScanConfig>());
-    Ok(match scan.filter(|scan| can_steal_ranges(scan, config)) {
-        Some(scan) => {
-            let ranges =
-                |group: &FileGroup| group.iter().flat_map(|file| ranges(file, config)).collect();
-            let mut scan = scan.clone();
-            scan.file_groups = scan.file_groups.iter().map(ranges).collect();
-            DataSourceExec::from_data_source(scan)
-        }
-        None => plan.clone(),
-    })
-}
-
-fn can_steal_ranges(scan: &FileScanConfig, config: &ConfigOptions) -> bool {
-    scan.file_source.file_type() == "parquet"
-        && config.optimizer.repartition_file_scans
-        && config.execution.enable_file_stream_work_stealing
-        && config.execution.target_partitions > 1
-        && !scan.preserve_order
-        && scan.output_ordering.is_empty()
-        && scan.output_partitioning.is_none()
-        && scan.limit.is_none()
-}
-
-/// Partitions take whole ranges from a shared queue. With one range for each file, the few row
-/// groups of a narrow date range would all fall to one core.
-fn ranges(file: &PartitionedFile, config: &ConfigOptions) -> impl Iterator<Item = PartitionedFile> {
-    let (start, end) = file.range();
-    let count =
-        ((end - start) / LEAST_RANGE_BYTES).clamp(1, 4 * config.execution.target_partitions as u64);
-    let bound = move |index| (start + (end - start) * index / count) as i64;
-    (0..count).map(move |index| file.clone().with_range(bound(index), bound(index + 1)))
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Date32Array, Int64Array, StringViewArray, UInt8Array};
+use datafusion::arrow::array::{ArrayRef, PrimitiveArray, StringViewArray};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Int64Type, UInt8Type,
+};
 use datafusion::common::{Result, exec_datafusion_err};
 
 use super::aggregate::AggregateSpec;
@@ -85,21 +87,21 @@ fn finish(lists: Lists, cells: &[CohortCell], period: Period) -> Result<ArrayRef
         i32::try_from(period.first_day(earliest))
             .map_err(|_| exec_datafusion_err!("cohort: a time is too early for a DATE"))?;
     }
-    let dates = |of: fn(&CohortCell) -> i64| {
-        Arc::new(Date32Array::from_iter_values(
-            cells.iter().map(|cell| period.first_day(of(cell)) as i32),
-        )) as ArrayRef
-    };
-    let numbers = |of: fn(&CohortCell) -> i64| {
-        Arc::new(Int64Array::from_iter_values(cells.iter().map(of))) as ArrayRef
-    };
-    let states = UInt8Array::from_iter_values(cells.iter().map(|cell| cell.state as u8));
+    let day = |number: i64| period.first_day(number) as i32;
+    let states = column::<UInt8Type>(cells, |cell| cell.state as u8);
     lists.of_structs([
-        ("cohort", dates(|cell| cell.cohort)),
-        ("period", dates(|cell| cell.cohort + cell.n)),
-        ("n", numbers(|cell| cell.n)),
-        ("active", numbers(|cell| cell.active.into())),
-        ("later", numbers(|cell| cell.later.into())),
+        ("cohort", column::<Date32Type>(cells, |cell| day(cell.cohort))),
+        ("period", column::<Date32Type>(cells, |cell| day(cell.cohort + cell.n))),
+        ("n", column::<Int64Type>(cells, |cell| cell.n)),
+        ("active", column::<Int64Type>(cells, |cell| cell.active.into())),
+        ("later", column::<Int64Type>(cells, |cell| cell.later.into())),
         ("state", take(&StringViewArray::from_iter_values(STATES), &states, None)?),
     ])
+}
+
+fn column<T: ArrowPrimitiveType>(
+    cells: &[CohortCell],
+    of: impl Fn(&CohortCell) -> T::Native,
+) -> ArrayRef {
+    Arc::new(PrimitiveArray::<T>::new(Vec::from_iter(cells.iter().map(of)).into(), None))
 }
