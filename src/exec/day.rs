@@ -12,6 +12,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, ScalarFunctionExpr};
 
+use super::shape::is_builtin;
 use crate::call::to_ticks;
 use crate::kernel::calendar::{Clock, Days};
 
@@ -21,7 +22,8 @@ const MOST_DAYS: i64 = 73_000_000;
 /// Replaces each `CAST(timestamp AS DATE)` and `to_date(timestamp)`.
 pub fn speed_up_casts(expr: &PhysicalExprRef, input: &Schema) -> Result<PhysicalExprRef> {
     let wrap = |expr: PhysicalExprRef| {
-        let call = expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| is_to_date(call));
+        let call =
+            expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| is_builtin(call, "ToDateFunc"));
         let cast = match call.map(ScalarFunctionExpr::args) {
             Some([time]) => {
                 Some(CastExpr::new_with_target_field(time.clone(), expr.return_field(input)?, None))
@@ -38,11 +40,6 @@ pub fn speed_up_casts(expr: &PhysicalExprRef, input: &Schema) -> Result<Physical
         })
     };
     expr.clone().transform_up(wrap).data()
-}
-
-/// DataFusion's own function, and not a host's of the same name. Its type exists only with a feature.
-fn is_to_date(call: &ScalarFunctionExpr) -> bool {
-    call.name() == "to_date" && format!("{:?}", call.fun().inner()).starts_with("ToDateFunc")
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -31,6 +31,7 @@ mod keys;
 mod logical;
 mod narrow;
 mod operator;
+mod per_day;
 mod prepared;
 mod rule;
 mod run;

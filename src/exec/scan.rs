@@ -28,7 +28,7 @@ pub fn input_context(input: &PlanRef, execution: &Execution) -> Arc<TaskContext>
     let config = context.session_config();
     let is_default =
         config.options().execution.batch_size == ExecutionOptions::default().batch_size;
-    if parquet_scan(input).is_none() || execution.limit.is_some() || !is_default {
+    if !input.is::<DataSourceExec>() || execution.limit.is_some() || !is_default {
         return context.clone();
     }
     Arc::new(TaskContext::new(

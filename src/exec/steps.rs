@@ -17,6 +17,7 @@ use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 
+use super::per_day::PerDay;
 use super::selection::Selection;
 use super::shape::{self, contains, decoded, has_lambda, is_cheap, is_cheap_node, is_strict};
 use super::util::{conform, intern, is_same};
@@ -189,7 +190,7 @@ impl Steps {
             Ok(part.return_field(&self.input)?.as_ref().clone().with_name("").with_nullable(true))
         };
         let inputs = Arc::new(Schema::new(parts.iter().map(field).collect::<Result<Vec<_>>>()?));
-        Ok((Formula { inputs, exprs: vec![expr], is_mask: false }, parts))
+        Ok((Formula { inputs, exprs: vec![PerDay::wrap(expr)], is_mask: false }, parts))
     }
 
     fn formula_of_text(

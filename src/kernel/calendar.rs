@@ -113,7 +113,14 @@ impl<Zone: TimeZone> Days<Zone> {
         self.of_second(instant.div_euclid(self.clock.ticks_per_second as i64))
     }
 
-    /// The same for so many seconds since the epoch.
+    /// The day of an instant, and the zone's offset then in seconds.
+    #[inline]
+    pub fn with_offset(&mut self, instant: i64) -> (i64, i64) {
+        let seconds = instant.div_euclid(self.clock.ticks_per_second as i64);
+        (self.of_second(seconds), self.offset(seconds))
+    }
+
+    /// The day of so many seconds since the epoch.
     #[inline]
     pub fn of_second(&mut self, seconds: i64) -> i64 {
         seconds.div_euclid(DAY) + (seconds.rem_euclid(DAY) + self.offset(seconds)).div_euclid(DAY)

@@ -135,9 +135,13 @@ async fn days_are_the_same_as_ranges_in_any_zone() {
 CREATE OR REPLACE TABLE log AS SELECT value AS n, from_unixtime(value, 'UTC') AS ts FROM range({start}, {start} + 400000, 50)"
         );
         lake.run(&script).await.unwrap();
-        for date in
-            ["to_date(ts)", "CAST(from_unixtime(n) AS DATE)", "to_date(CAST(ts AS DATETIME))"]
-        {
+        let moved = format!("CAST(ts AT TIME ZONE 'Asia/Tokyo' AT TIME ZONE '{zone}' AS DATE)");
+        for date in [
+            "to_date(ts)",
+            "CAST(from_unixtime(n) AS DATE)",
+            "to_date(CAST(ts AS DATETIME))",
+            &moved,
+        ] {
             for test in
                 ["= '$1'", "< '$2'", "> '$1'", "IN ('$1', '$2')", "NOT BETWEEN '$1' AND '$1'"]
             {
@@ -146,6 +150,33 @@ CREATE OR REPLACE TABLE log AS SELECT value AS n, from_unixtime(value, 'UTC') AS
                 let expected = sorted_rows(&lake, false, &sql).await;
                 assert!(!expected[0].starts_with("0,"), "{sql}");
                 assert_eq!(sorted_rows(&lake, true, &sql).await, expected, "{sql} in {zone}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_truncated_time_is_the_same_once_for_each_day() {
+    let lake = Lake::with(&[]);
+    // Havana has two midnights on 3 November 2024.
+    for (zone, start) in
+        [("UTC", -900_000), ("America/Havana", 1_730_000_000), ("America/Santiago", 1_725_000_000)]
+    {
+        let script = format!(
+            "SET time_zone = '{zone}';
+CREATE OR REPLACE TABLE log AS SELECT value % 97 AS u, from_unixtime(nullif(value, {start}), 'UTC') AS ts FROM range({start}, {start} + 2000000, 500)"
+        );
+        lake.run(&script).await.unwrap();
+        for unit in ["hour", "day", "week", "month"] {
+            for time in ["ts", "CAST(ts AS DATETIME)"] {
+                let sql = format!(
+                    "SELECT date_trunc('{unit}', {time}), bitmap_union_count(to_bitmap(u)), count(*) FROM log GROUP BY 1"
+                );
+                assert_eq!(
+                    sorted_rows(&lake, true, &sql).await,
+                    sorted_rows(&lake, false, &sql).await,
+                    "{sql} in {zone}"
+                );
             }
         }
     }

@@ -40,9 +40,9 @@ fn is_constant(expr: &Expr) -> bool {
         && !matches!(expr, Expr::Exists(_) | Expr::InSubquery(_))
 }
 
-/// A column, perhaps widened, or the day of a time.
+/// A column, perhaps widened or in another zone, or the day of a time.
 fn is_column(expr: &Expr, schema: &DFSchema) -> bool {
-    let (inner, to) = match expr {
+    let (inner, to) = match super::day_ranges::instant_of(expr, schema) {
         Expr::Column(_) => return true,
         Expr::Cast(Cast { expr, field }) => (expr.as_ref(), field.data_type()),
         Expr::ScalarFunction(call)

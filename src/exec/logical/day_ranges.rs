@@ -114,8 +114,10 @@ fn within(date: &Expr, days: &RangeInclusive<i64>, schema: &DFSchema) -> Option<
         }
         _ => return None,
     };
-    let time_type = time.get_type(schema).ok().filter(|_| !time.is_volatile())?;
-    let DataType::Timestamp(_, zone) = &time_type else { return None };
+    let shown = time.get_type(schema).ok().filter(|_| !time.is_volatile())?;
+    let DataType::Timestamp(_, zone) = &shown else { return None };
+    let time = instant_of(time, schema);
+    let time_type = time.get_type(schema).ok()?;
     let ticks_per_second = TimeScale::of(&time_type).ticks_per_unit();
     let mut calendar = Days::new(Clock {
         zone: zone.as_deref().unwrap_or("+00:00").parse::<Tz>().ok()?,
@@ -142,4 +144,16 @@ fn within(date: &Expr, days: &RangeInclusive<i64>, schema: &DFSchema) -> Option<
         bounds.push(column.clone().lt(start(*days.end() + 1)?));
     }
     conjunction(bounds)
+}
+
+/// `time` without the casts that only show the same instant in another zone or a finer unit.
+pub fn instant_of<'a>(time: &'a Expr, schema: &DFSchema) -> &'a Expr {
+    if let Expr::Cast(Cast { expr, field }) = time
+        && let DataType::Timestamp(to, Some(_)) = field.data_type()
+        && let Ok(DataType::Timestamp(from, Some(_))) = expr.get_type(schema)
+        && from <= *to
+    {
+        return instant_of(expr, schema);
+    }
+    time
 }
