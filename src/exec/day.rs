@@ -12,7 +12,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, ScalarFunctionExpr};
 
-use super::shape::is_builtin;
+use super::util::is_builtin;
 use crate::call::to_ticks;
 use crate::kernel::calendar::{Clock, Days};
 

@@ -14,7 +14,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, ScalarFunctionExpr};
 
-use super::shape::is_builtin;
+use super::util::is_builtin;
 use crate::call::{TimeScale, to_ticks};
 use crate::kernel::calendar::{Clock, Days};
 

@@ -56,7 +56,7 @@ pub fn install(builder: &mut SessionStateBuilder) -> Result<()> {
 /// and speeds up the scan below it. It does the same for a DISTINCT of text in Parquet files.
 ///
 /// That operator promises no order and no partitioning. So the rule must run before
-/// `EnsureRequirements`, which adds what the operators above it need; [`install`] puts it there.
+/// `EnsureRequirements`, which adds what the operators above it need; `with_behavior_optimizer` puts it there.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BehaviorAggregates;
 

@@ -111,8 +111,3 @@ pub fn replace(
 pub fn column(schema: &Schema, index: usize) -> PhysicalExprRef {
     Arc::new(Column::new(schema.field(index).name(), index))
 }
-
-/// DataFusion's own function, and not a host's of the same name. Its type exists only with a feature.
-pub fn is_builtin(call: &ScalarFunctionExpr, type_name: &str) -> bool {
-    format!("{:?}", call.fun().inner()).starts_with(type_name)
-}

@@ -7,7 +7,7 @@ use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
 
@@ -54,4 +54,9 @@ pub fn is_volatile(node: &dyn ExecutionPlan) -> bool {
 
 pub fn with_child(plan: PlanRef, child: PlanRef) -> Result<PlanRef> {
     plan.map_children(|_| Ok(Transformed::yes(child.clone()))).data()
+}
+
+/// DataFusion's own function, and not a host's of the same name. Its type exists only with a feature.
+pub fn is_builtin(call: &ScalarFunctionExpr, type_name: &str) -> bool {
+    format!("{:?}", call.fun().inner()).starts_with(type_name)
 }
