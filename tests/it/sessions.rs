@@ -121,6 +121,14 @@ async fn a_databases_keys_serve_other_sessions_only_in_its_folder() {
 }
 
 #[tokio::test]
+async fn a_policy_tells_azure_containers_apart() {
+    let policy = AccessPolicy::allow_none().allow("abfss://public@127.0.0.1:1/").unwrap();
+    let guest = engine().session(Dialect::Doris, policy);
+    assert_refused(&guest, "SELECT * FROM 'abfss://private@127.0.0.1:1/a.csv'", "may not reach")
+        .await;
+}
+
+#[tokio::test]
 async fn a_policy_keeps_sql_within_its_places() {
     let (engine, folder) = (engine(), tempfile::tempdir().unwrap());
     let root = folder.path().to_str().unwrap();
