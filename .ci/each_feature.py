@@ -52,7 +52,9 @@ def main() -> None:
         for feature in FEATURES.keys() - {"default"}:
             with tempfile.TemporaryDirectory() as folder:
                 lint = ["--emit=metadata", "--out-dir", folder, "--deny", "warnings"]
-                if subprocess.call(["clippy-driver", *arguments_for(feature, arguments), *lint]):
+                command = ["clippy-driver", *arguments_for(feature, arguments), *lint]
+                # Cargo hands its job server on as open files.
+                if subprocess.call(command, close_fds=False):
                     sys.exit(f"The library fails with only the feature {feature}.")
     os.execvp(compiler, [compiler, *arguments])
 
