@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -34,6 +33,7 @@ use super::run::Content;
 use super::scan::input_context;
 use super::scatter::Scatter;
 use super::spill::BucketFiles;
+use super::util::in_batches;
 
 /// The first phase, which all output partitions wait for. It stops when the last of them is dropped.
 type Scattering = Shared<BoxFuture<'static, Result<Arc<Queue>, Arc<DataFusionError>>>>;
@@ -222,13 +222,10 @@ impl ExecutionPlan for BucketedAggregateExec {
                 Ok(results.map(|results| (results, state)))
             })
         });
-        let in_batches = move |results: RecordBatch| {
-            let (rows, starts) = (results.num_rows(), (0..results.num_rows()).step_by(batch_size));
-            stream::iter(starts.map(move |start| {
-                Result::<_>::Ok(results.slice(start, batch_size.min(rows - start)))
-            }))
-        };
-        let batches = results.try_flatten_stream().map_ok(in_batches).try_flatten();
+        let batches = results
+            .try_flatten_stream()
+            .map_ok(move |results| in_batches(results, batch_size))
+            .try_flatten();
         let batches = batches.map_ok(move |batch| batch.record_output(&metrics));
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }

@@ -10,6 +10,8 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 
 pub type PlanRef = Arc<dyn ExecutionPlan>;
 
@@ -59,4 +61,13 @@ pub fn with_child(plan: PlanRef, child: PlanRef) -> Result<PlanRef> {
 /// DataFusion's own function, and not a host's of the same name. Its type exists only with a feature.
 pub fn is_builtin(call: &ScalarFunctionExpr, type_name: &str) -> bool {
     format!("{:?}", call.fun().inner()).starts_with(type_name)
+}
+
+pub fn in_batches(
+    results: RecordBatch,
+    batch_size: usize,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let rows = results.num_rows();
+    let batch = move |start| Ok(results.slice(start, batch_size.min(rows - start)));
+    stream::iter((0..rows).step_by(batch_size).map(batch)).boxed()
 }

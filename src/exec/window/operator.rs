@@ -25,7 +25,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::overflow::{self, Overflow, UserPieces};
 use super::prepared::lists;
 use super::steps::WindowSteps;
-use crate::exec::util::PlanRef;
+use crate::exec::util::{PlanRef, in_batches};
 use crate::state::Budget;
 
 /// Sorts each user's collected rows and runs a window with `sessionize` on them, and perhaps the
@@ -200,10 +200,4 @@ impl Finisher {
         let plan = self.steps.over(overflow::sorted(&self.steps.window, users, batch_size)?)?;
         Ok(plan.execute(0, self.context.clone())?.boxed())
     }
-}
-
-fn in_batches(results: RecordBatch, batch_size: usize) -> Results {
-    let rows = results.num_rows();
-    let batch = move |start| Ok(results.slice(start, batch_size.min(rows - start)));
-    stream::iter((0..rows).step_by(batch_size).map(batch)).boxed()
 }
