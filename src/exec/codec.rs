@@ -28,6 +28,7 @@ use super::encoded::Encoded;
 use super::narrow::InputExprs;
 use super::operator::BucketedAggregateExec;
 use super::prepared::PreparedAggregation;
+use super::stand_ins::{stand_in, stock_plan};
 use super::util::{PlanRef, with_child};
 use super::window;
 
@@ -65,6 +66,13 @@ struct OperatorMessage {
     sorted_key: Option<u64>,
 }
 
+#[derive(Message)]
+struct StandInMessage {
+    /// An [`OperatorMessage`] does not have this tag.
+    #[prost(message, optional, tag = "100")]
+    stock: Option<PhysicalPlanNode>,
+}
+
 /// A [`Day`] or, if it is empty, an [`Encoded`]. DataFusion encodes the expression's child.
 #[derive(Message)]
 struct ExprMessage {
@@ -85,8 +93,9 @@ impl PhysicalExtensionCodec for BehaviorCodec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        if let Some(operator) = node.downcast_ref::<window::BucketedWindowExec>() {
-            bytes.extend(window::codec::encode(operator, self, converter)?);
+        if let Some(plan) = stock_plan(&node)? {
+            let stock = Some(converter.execution_plan_to_proto(&plan, self)?);
+            bytes.extend(StandInMessage { stock }.encode_to_vec());
             return Ok(());
         }
         let Some(operator) = node.downcast_ref::<BucketedAggregateExec>() else {
@@ -117,13 +126,13 @@ impl PhysicalExtensionCodec for BehaviorCodec {
         task: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<PlanRef> {
-        if let Some(operator) = window::codec::decode(bytes, inputs, task, self, converter)? {
-            return Ok(operator);
-        }
-        let (Ok(message), [input]) = (OperatorMessage::decode(bytes), inputs) else {
-            return Err(damaged());
-        };
+        let [input] = inputs else { return Err(damaged()) };
         let (context, schema) = (PhysicalPlanDecodeContext::new(task, self), input.schema());
+        if let Ok(StandInMessage { stock: Some(plan) }) = StandInMessage::decode(bytes) {
+            let stock = converter.proto_to_execution_plan(&plan, &context)?;
+            return stand_in(&stock, input.clone())?.ok_or_else(damaged);
+        }
+        let message = OperatorMessage::decode(bytes).map_err(|_| damaged())?;
         let aggregation = converter.proto_to_execution_plan(&message.aggregation, &context)?;
         let aggregation = aggregation.downcast_ref::<AggregateExec>().ok_or_else(damaged)?;
         let (prepared, original) =
@@ -152,7 +161,11 @@ impl PhysicalExtensionCodec for BehaviorCodec {
     }
 
     fn try_decode_udaf(&self, name: &str, _bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
-        window::codec::decode_udaf(name)
+        match name {
+            // The aggregate below a window, which no session has registered.
+            window::collect::NAME => Ok(window::collect::udaf()),
+            _ => not_impl_err!("the decoding session has no aggregate function {name}"),
+        }
     }
 
     fn try_encode_expr(

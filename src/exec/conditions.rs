@@ -13,10 +13,11 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::BinaryExpr;
 
+use super::comparison::Comparison;
 use super::selection::Selection;
-use super::shape::{is_cheap, sole_text};
+use super::shape::{is_cheap, is_cheap_node, sole_text};
 use super::steps::{StepId, Steps};
-use crate::state::true_rows;
+use crate::state::{set_bit, true_rows};
 
 pub type ConditionId = usize;
 
@@ -31,7 +32,8 @@ pub struct Conditions {
 #[derive(Clone)]
 enum Test {
     Bit(StepId, u8),
-    Cheap(StepId),
+    /// A condition, or else a value and its comparison with constants.
+    Cheap(StepId, Option<Comparison>),
     Costly(StepId),
     All(Vec<ConditionId>),
     Any(Vec<ConditionId>),
@@ -58,21 +60,71 @@ impl Conditions {
                 let mut terms = terms(expr, operator);
                 terms.sort_by_cached_key(|term| !is_cheap(term, &input));
                 let terms = terms.into_iter().map(|term| self.add(term)).collect::<Result<_>>()?;
-                if operator == Operator::And { Test::All(terms) } else { Test::Any(terms) }
+                match operator {
+                    Operator::And => Test::All(self.join_bounds(terms)),
+                    _ => Test::Any(terms),
+                }
             }
-            _ if cheap => Test::Cheap(self.steps.add(expr)?),
+            _ if cheap => match Comparison::of(expr, &input) {
+                Some((value, comparison)) => Test::Cheap(self.steps.add(value)?, Some(comparison)),
+                None => Test::Cheap(self.steps.add(expr)?, None),
+            },
             _ => Test::Costly(self.steps.add(expr)?),
         };
         self.known.insert(expr.clone(), self.tests.len());
+        Ok(self.push(test))
+    }
+
+    /// The same for a condition that is tested on all rows. Then a costly test of a dictionary, such
+    /// as LIKE, can be a bit of its mask too.
+    pub fn add_for_all(&mut self, expr: &PhysicalExprRef) -> Result<ConditionId> {
+        let input = &self.steps.input;
+        let text = sole_text(expr, input).filter(|_| !is_cheap_node(expr, input));
+        if let Some(text) = text.filter(|_| !self.known.contains_key(expr)) {
+            let (mask, bit) = self.steps.add_bit(expr, &text)?;
+            let condition = self.push(Test::Bit(mask, bit));
+            self.known.insert(expr.clone(), condition);
+        }
+        self.add(expr)
+    }
+
+    fn push(&mut self, test: Test) -> ConditionId {
         self.tests.push(test);
         self.latest.push(None);
-        Ok(self.tests.len() - 1)
+        self.tests.len() - 1
+    }
+
+    /// The `terms` of an AND, in which neighbouring bounds of one number are one test.
+    fn join_bounds(&mut self, mut terms: Vec<ConditionId>) -> Vec<ConditionId> {
+        terms.dedup_by(|next, kept| match (&self.tests[*kept], &self.tests[*next]) {
+            (Test::Cheap(value, Some(one)), Test::Cheap(same, Some(other))) if same == value => {
+                let both = one.and(other).map(|both| Test::Cheap(*value, Some(both)));
+                both.map(|both| *kept = self.push(both)).is_some()
+            }
+            _ => false,
+        });
+        terms
     }
 
     /// Ends a batch.
     pub fn forget(&mut self) {
         self.latest.fill(None);
         self.steps.forget();
+    }
+
+    /// For each row, bit `i` says whether it meets the `i`-th of up to eight `conditions`.
+    pub fn masks(&mut self, conditions: &[ConditionId], batch: &RecordBatch) -> Result<Vec<u8>> {
+        let (mut masks, all) = (vec![0; batch.num_rows()], Selection::all(batch.num_rows()));
+        for (place, &condition) in conditions.iter().enumerate() {
+            if let Test::Bit(step, bit) = self.tests[condition] {
+                let found = self.steps.values(step, batch, &all)?;
+                let pairs = masks.iter_mut().zip(found.as_primitive::<UInt8Type>().values());
+                pairs.for_each(|(mask, found)| *mask |= (found >> bit & 1) << place);
+            } else {
+                set_bit(&mut masks, place, &self.met(condition, batch, &all.bits)?);
+            }
+        }
+        Ok(masks)
     }
 
     /// Those of the `rows` that meet the condition.
@@ -97,10 +149,9 @@ impl Conditions {
                 has_bit(masks.as_primitive::<UInt8Type>().values(), bit)
             }
             // An error counts only in a row that was asked for.
-            Test::Cheap(step) => {
-                self.test(step, batch, &all()).or_else(|_| self.test(step, batch, &some()))?
-            }
-            Test::Costly(step) => self.test(step, batch, &some())?,
+            Test::Cheap(step, comparison) => (self.test(step, comparison.as_ref(), batch, &all()))
+                .or_else(|_| self.test(step, comparison.as_ref(), batch, &some()))?,
+            Test::Costly(step) => self.test(step, None, batch, &some())?,
             Test::All(terms) => terms
                 .into_iter()
                 .try_fold(rows.clone(), |rows, term| self.met(term, batch, &rows))?,
@@ -120,14 +171,17 @@ impl Conditions {
     fn test(
         &mut self,
         step: StepId,
+        comparison: Option<&Comparison>,
         batch: &RecordBatch,
         rows: &Selection,
     ) -> Result<BooleanBuffer> {
-        let met = self.steps.values(step, batch, rows)?;
-        // A bare NULL may have no type.
-        let met =
-            met.as_boolean_opt().map_or_else(|| BooleanBuffer::new_unset(met.len()), true_rows);
-        Ok(rows.spread(met))
+        let values = self.steps.values(step, batch, rows)?;
+        Ok(rows.spread(match (comparison, values.as_boolean_opt()) {
+            (Some(comparison), _) => comparison.passes(&values)?,
+            (None, Some(met)) => true_rows(met),
+            // A bare NULL may have no type.
+            (None, None) => BooleanBuffer::new_unset(values.len()),
+        }))
     }
 }
 
@@ -152,6 +206,8 @@ fn has_bit(masks: &[u8], bit: u8) -> BooleanBuffer {
     };
     let (words, rest) = masks.as_chunks();
     let last = std::array::from_fn(|row| rest.get(row).copied().unwrap_or_default());
-    let bits: Vec<_> = words.iter().copied().chain([last]).map(gather).collect();
+    let mut bits = Vec::with_capacity(words.len() + 1);
+    bits.extend(words.iter().copied().map(gather));
+    bits.push(gather(last));
     BooleanBuffer::new(bits.into(), 0, masks.len())
 }

@@ -1,20 +1,23 @@
-//! Numbers the groups of one BIGINT key. DataFusion's table is built for sizes beyond the cache,
+//! Numbers the groups of one integer, date or time. DataFusion's table is built for sizes beyond the cache,
 //! and within it takes over twice as long as plain linear probing.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use datafusion::arrow::datatypes::Int64Type;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
+
+use super::util::conform;
 
 const VACANT: u32 = u32::MAX;
 /// Slots for each group, at least. Most probes then hit at once, and so are predicted.
 const SPARSITY: usize = 4;
 
 pub struct IntegerKeys {
+    data_type: DataType,
     /// Each group's key.
     keys: Vec<i64>,
     null_group: Option<usize>,
@@ -27,6 +30,7 @@ pub struct IntegerKeys {
 impl Default for IntegerKeys {
     fn default() -> Self {
         Self {
+            data_type: DataType::Int64,
             keys: Vec::new(),
             null_group: None,
             slots: vec![VACANT; 1_024],
@@ -36,6 +40,14 @@ impl Default for IntegerKeys {
 }
 
 impl IntegerKeys {
+    /// `None` unless every value of the type has a BIGINT of its own.
+    pub fn of(data_type: &DataType) -> Option<Self> {
+        use DataType::*;
+        let fits = data_type.is_signed_integer()
+            || matches!(data_type, UInt8 | UInt16 | UInt32 | Date32 | Timestamp(..));
+        fits.then(|| Self { data_type: data_type.clone(), ..Self::default() })
+    }
+
     /// The slot that holds the group of `key`, or else the one that is to.
     #[inline]
     fn slot(&self, key: i64) -> usize {
@@ -80,7 +92,8 @@ impl IntegerKeys {
 
 impl GroupValues for IntegerKeys {
     fn intern(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
-        let keys = columns[0].as_primitive::<Int64Type>();
+        let keys = conform(&columns[0], &DataType::Int64)?;
+        let keys = keys.as_primitive::<Int64Type>();
         groups.clear();
         if keys.null_count() == 0 {
             groups.extend(keys.values().iter().map(|&key| self.group(key)));
@@ -109,12 +122,14 @@ impl GroupValues for IntegerKeys {
         if emit != EmitTo::All {
             return internal_err!("a bucket's groups leave together");
         }
-        let Self { keys, null_group, .. } = std::mem::take(self);
+        let (keys, null_group) = (std::mem::take(&mut self.keys), self.null_group);
+        self.clear_shrink(0);
         let nulls = null_group.map(|null| (0..keys.len()).map(|group| group != null).collect());
-        Ok(vec![Arc::new(Int64Array::new(keys.into(), nulls))])
+        let keys: ArrayRef = Arc::new(Int64Array::new(keys.into(), nulls));
+        Ok(vec![conform(&keys, &self.data_type)?])
     }
 
     fn clear_shrink(&mut self, _rows: usize) {
-        *self = Self::default();
+        *self = Self { data_type: self.data_type.clone(), ..Self::default() };
     }
 }

@@ -18,9 +18,11 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{Column, is_not_null};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder, PartitionMode};
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::day::speed_up_casts;
@@ -28,6 +30,11 @@ use super::shape::{column, is_cheap, replace};
 use super::util::{PlanRef, intern};
 use crate::functions::aggregate::Udaf;
 use crate::functions::repeats::ignores_repeats;
+
+/// The results of each partition of the log that may wait for the join.
+const BUFFERED_BYTES: usize = 32 << 20;
+/// One core hashes so many in about a tenth of a second, while the others read the log.
+const FEW_USERS: usize = 2 << 20;
 
 /// The input of an aggregation, if that is an inner join on one key.
 struct SimpleJoin<'a> {
@@ -153,10 +160,16 @@ pub fn join_last(
         Result::<_>::Ok(replan(&plan)?.unwrap_or(plan))
     };
     let (users, events) = (aggregate(1 - log, Vec::new())?, aggregate(log, calls)?);
+    // The join reads the users first, and one core may have all of those.
+    let events: PlanRef = Arc::new(BufferExec::new(events, BUFFERED_BYTES));
     let on = vec![(column(&users.schema(), 0), column(&events.schema(), 0))];
     let start = |side| if side == log { users.schema().fields().len() } else { 0 };
+    // One table of all users spares both sides a shuffle.
+    let rows = StatisticsContext::new().compute(users.as_ref(), &StatisticsArgs::new())?.num_rows;
+    let are_few = rows.get_value().is_some_and(|&rows| rows <= FEW_USERS);
+    let mode = if are_few { PartitionMode::CollectLeft } else { PartitionMode::Partitioned };
     let joined = HashJoinExecBuilder::new(users.clone(), events, on, JoinType::Inner)
-        .with_partition_mode(PartitionMode::Partitioned)
+        .with_partition_mode(mode)
         .build_exec()?;
     let outputs = places.iter().zip(results.fields()).map(|(&(side, index), field)| {
         (column(&joined.schema(), start(side) + index), field.name().clone())

@@ -14,7 +14,7 @@ use super::integer_keys::IntegerKeys;
 use super::text_keys::TextKeys;
 use super::util::conform;
 
-/// Whether such keys are *coded*: a run holds each distinct key once, and its rows hold a number.
+/// Whether such keys are *coded*: a run holds a list of keys, and its rows hold a number.
 /// That pays for text, which is slow to hash, copy and compare.
 pub fn is_coded(types: &[DataType]) -> bool {
     let is_simple = |key: &DataType| {
@@ -26,12 +26,21 @@ pub fn is_coded(types: &[DataType]) -> bool {
 /// The table for one key or more. It takes coded keys as dictionaries too, and gives their text as
 /// `LargeUtf8`.
 pub fn key_table(types: &[DataType]) -> Result<Box<dyn GroupValues>> {
+    table(types, TextKeys::default)
+}
+
+/// The same for the coded keys of runs, where equal keys may get several numbers.
+pub fn run_key_table(types: &[DataType]) -> Result<Box<dyn GroupValues>> {
+    table(types, TextKeys::for_runs)
+}
+
+fn table(types: &[DataType], texts: fn() -> TextKeys) -> Result<Box<dyn GroupValues>> {
     Ok(match types {
-        [DataType::Int64] => Box::new(IntegerKeys::default()),
-        [text] if text.is_string() => Box::new(TextKeys::default()),
+        [key] if let Some(table) = IntegerKeys::of(key) => Box::new(table),
+        [text] if text.is_string() => Box::new(texts()),
         [_, _, ..] if is_coded(types) => Box::new(PairKeys {
             types: types.to_vec(),
-            halves: [key_table(&types[..1])?, key_table(&types[1..])?],
+            halves: [table(&types[..1], texts)?, table(&types[1..], texts)?],
             pairs: IntegerKeys::default(),
             firsts: Vec::new(),
         }),

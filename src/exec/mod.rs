@@ -13,9 +13,11 @@
 //!
 //! Files that are [`sorted`] by user need no scattering, and stream through such tables.
 
+mod ascending_keys;
 #[cfg(feature = "proto")]
 mod codec;
 mod column;
+mod comparison;
 mod conditions;
 mod day;
 #[cfg(feature = "parquet")]
@@ -24,6 +26,8 @@ mod drain;
 #[cfg(feature = "parquet")]
 mod encoded;
 mod execution;
+mod filter;
+mod flatten;
 mod fold;
 mod grouping_sets;
 mod hashed_id;
@@ -45,6 +49,8 @@ mod shape;
 mod sorted;
 mod spill;
 mod staging;
+#[cfg(feature = "proto")]
+mod stand_ins;
 mod steps;
 mod table;
 mod text_keys;

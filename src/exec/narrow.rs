@@ -11,13 +11,14 @@ use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 
 use super::conditions::{ConditionId, Conditions};
+use super::filter::InputFilter;
 use super::hashed_id::HashedId;
 use super::prepared::{ColumnSource, PreparedAggregation};
 use super::selection::Selection;
 use super::shape::is_text_dictionary;
 use super::steps::{StepId, Steps};
 use super::util::{batch_of, conform};
-use crate::state::{pack_narrow, pack_wide};
+use crate::state::widen;
 
 /// What the operator evaluates on its input.
 #[derive(Clone, Debug)]
@@ -59,7 +60,7 @@ enum ColumnPlan {
 pub struct Narrower {
     prepared: Arc<PreparedAggregation>,
     conditions: Conditions,
-    filter: Option<ConditionId>,
+    filter: Option<InputFilter>,
     columns: Vec<ColumnPlan>,
     /// The rows that may be spare, and those that are needed.
     needs: Option<[ConditionId; 2]>,
@@ -71,8 +72,8 @@ impl Narrower {
         InputExprs { exprs, filter }: &InputExprs,
         input: SchemaRef,
     ) -> Result<Self> {
-        let mut conditions = Conditions::new(Steps::new(input));
-        let filter = filter.as_ref().map(|filter| conditions.add(filter)).transpose()?;
+        let filter = filter.as_ref().map(|filter| InputFilter::new(filter, exprs, input.clone()));
+        let (filter, mut conditions) = (filter.transpose()?, Conditions::new(Steps::new(input)));
         let mut columns = Vec::new();
         for (index, source) in prepared.columns.iter().enumerate() {
             let key_type = prepared.key_types.get(index);
@@ -94,7 +95,7 @@ impl Narrower {
                     data_type,
                 ),
                 ColumnSource::Mask(tests) => {
-                    let tests = tests.iter().map(|&test| conditions.add(&exprs[test]));
+                    let tests = tests.iter().map(|&test| conditions.add_for_all(&exprs[test]));
                     ColumnPlan::Mask(index, tests.collect::<Result<_>>()?)
                 }
                 ColumnSource::SetId(_) => continue,
@@ -109,26 +110,29 @@ impl Narrower {
         Ok(Self { prepared, conditions, filter, columns, needs })
     }
 
+    /// For a reader that has no use for [`NarrowRows::spare`].
+    pub fn without_spare_rows(self) -> Self {
+        Self { needs: None, ..self }
+    }
+
     pub fn narrow(&mut self, batch: &RecordBatch) -> Result<NarrowRows> {
-        let Self { prepared, conditions, .. } = self;
-        conditions.forget();
-        let mut rows = BooleanBuffer::new_set(batch.num_rows());
-        if let Some(filter) = self.filter {
-            rows = conditions.met(filter, batch, &rows)?;
-        }
-        let Some(first) = rows.set_indices().next() else {
+        let Self { prepared, conditions, filter, .. } = self;
+        let batch = &filter.as_mut().map_or(Ok(batch.clone()), |filter| filter.apply(batch))?;
+        if batch.num_rows() == 0 {
             return Ok(NarrowRows { batches: Vec::new(), spare: None });
-        };
+        }
+        conditions.forget();
         // The masks go first, because they answer most of what `needs` asks.
         let mut masks = Vec::new();
         for column in &self.columns {
             if let ColumnPlan::Mask(index, tests) = column {
-                let met = tests.iter().map(|&test| Ok(conditions.met(test, batch, &rows)?.into()));
-                let met = met.collect::<Result<Vec<_>>>()?;
-                prepared.steps.note(*index, &met);
-                masks.push(pack(&met));
+                let parts = tests.chunks(8).map(|tests| conditions.masks(tests, batch));
+                let parts = parts.collect::<Result<Vec<_>>>()?;
+                prepared.steps.note(*index, &parts);
+                masks.push(pack(parts));
             }
         }
+        let mut rows = BooleanBuffer::new_set(batch.num_rows());
         let mut spare = None;
         if let Some([usable, needed]) = self.needs {
             let usable = conditions.met(usable, batch, &rows)?;
@@ -136,7 +140,7 @@ impl Narrower {
         }
         if let Some(spare) = spare.take_if(|_| prepared.keys == 0) {
             // All rows are of one group, so its first spare row will do.
-            let kept = spare.set_indices().next().unwrap_or(first);
+            let kept = spare.set_indices().next().unwrap_or_default();
             rows = &(&rows ^ &spare) | &BooleanBuffer::collect_bool(rows.len(), |row| row == kept);
         }
 
@@ -183,10 +187,10 @@ fn is_worth_dropping(spare: &BooleanBuffer, rows: &Selection, is_coded: bool) ->
     spare.count_set_bits() > rows.count / if is_coded { 4 } else { 2 }
 }
 
-fn pack(conditions: &[BooleanArray]) -> ArrayRef {
-    let conditions = Vec::from_iter(conditions);
-    match conditions.len() {
-        ..=8 => Arc::new(UInt8Array::from(pack_narrow(&conditions))),
-        _ => Arc::new(UInt64Array::from(pack_wide(&conditions))),
+/// One column for the masks of each eight conditions.
+fn pack(parts: Vec<Vec<u8>>) -> ArrayRef {
+    match <[_; 1]>::try_from(parts) {
+        Ok([narrow]) => Arc::new(UInt8Array::from(narrow)),
+        Err(parts) => Arc::new(UInt64Array::from(widen(&parts))),
     }
 }

@@ -45,7 +45,7 @@ pub struct PreparedAggregation {
     pub keys: usize,
     /// As a table of groups gives them.
     pub key_types: Vec<DataType>,
-    /// Whether runs hold each distinct key once. The keys in `rows` are then dictionaries.
+    /// Whether runs hold their keys apart from their rows. The keys in `rows` are then dictionaries.
     pub is_coded: bool,
     pub sets: Vec<KeySubset>,
     pub columns: Vec<ColumnSource>,

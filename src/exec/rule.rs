@@ -14,6 +14,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
 
 use super::day::speed_up_casts;
+use super::flatten::FlattenExec;
 use super::fold::fold;
 use super::join_last::join_last;
 use super::narrow::InputExprs;
@@ -73,7 +74,8 @@ impl PhysicalOptimizerRule for BehaviorAggregates {
         }
         let plan = super::window::plan_windows(plan)?;
         plan.transform_up(|plan| {
-            Ok(replan(&plan, config)?.map_or(Transformed::no(plan), Transformed::yes))
+            let faster = replan(&plan, config)?.or_else(|| FlattenExec::of_results(&plan));
+            Ok(faster.map_or(Transformed::no(plan), Transformed::yes))
         })
         .data()
     }

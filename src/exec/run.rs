@@ -36,7 +36,7 @@ pub struct Run {
     pub bytes: usize,
 }
 
-/// Each distinct key of a run once, sorted by bucket as its rows are.
+/// The keys of a run, most of them once, sorted by bucket as its rows are.
 #[derive(Debug)]
 struct CodedKeys {
     columns: Vec<RunColumn>,
@@ -121,7 +121,7 @@ impl Run {
         })
     }
 
-    /// The same for `rows` whose first column holds positions among the distinct `keys`. In `schema`
+    /// The same for `rows` whose first column holds positions among the `keys`. In `schema`
     /// each key is a dictionary.
     pub fn coded(
         schema: SchemaRef,

@@ -40,7 +40,10 @@ impl Selection {
         }
         let mut spread = BooleanBufferBuilder::new(self.bits.len());
         spread.append_n(self.bits.len(), false);
-        self.bits.set_indices().zip(&bits).for_each(|(row, bit)| spread.set_bit(row, bit));
+        let bytes = spread.as_slice_mut();
+        for (row, bit) in self.bits.set_indices().zip(&bits) {
+            bytes[row / 8] |= u8::from(bit) << (row % 8);
+        }
         spread.finish()
     }
 }

@@ -12,7 +12,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
-use super::keys::key_table;
+use super::keys::run_key_table;
 use super::prepared::PreparedAggregation;
 use super::run::{Content, Run};
 use super::selection::Selection;
@@ -57,7 +57,7 @@ impl StagedRows {
         }
         Ok(Self {
             labels,
-            keys: prepared.is_coded.then(|| key_table(&prepared.key_types)).transpose()?,
+            keys: prepared.is_coded.then(|| run_key_table(&prepared.key_types)).transpose()?,
             rows: BatchCoalescer::new(Arc::new(Schema::new(fields)), RUN_ROWS),
             prepared,
             codes: Vec::new(),
@@ -121,8 +121,8 @@ impl StagedRows {
         };
         // The next run gives the codes new meanings.
         self.recent.clear();
-        let keys =
-            std::mem::replace(table, key_table(&self.prepared.key_types)?).emit(EmitTo::All)?;
+        let keys = table.emit(EmitTo::All)?;
+        table.clear_shrink(0);
         Run::coded(schema, &keys, &columns, round).map(Some)
     }
 }

@@ -93,11 +93,12 @@ impl EntryResults {
             self.results = Some(formula.of_texts(&with_null));
         }
         let Some(Ok(results)) = &self.results else { return formula.of_texts(column) };
-        if codes.null_count() == 0 {
+        let Some(known) = codes.nulls().filter(|known| known.null_count() > 0) else {
             return Ok(take(results, codes, None)?);
-        }
-        let codes = codes.iter().map(|code| code.unwrap_or(entries.len() as i32));
-        Ok(take(results, &Int32Array::from_iter_values(codes), None)?)
+        };
+        let mut places = vec![entries.len() as i32; codes.len()];
+        known.valid_indices().for_each(|row| places[row] = codes.value(row));
+        Ok(take(results, &Int32Array::from(places), None)?)
     }
 }
 

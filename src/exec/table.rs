@@ -9,6 +9,7 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
+use super::ascending_keys::AscendingKeys;
 use super::keys::key_table;
 use super::prepared::{CallInputs, PreparedAggregation, StockArgument};
 use super::run::Content;
@@ -32,14 +33,16 @@ pub struct GroupTable {
 
 impl GroupTable {
     pub fn new(prepared: &Arc<PreparedAggregation>) -> Result<Self> {
-        let keys = (prepared.keys > 0).then(|| key_table(&prepared.key_types)).transpose()?;
-        Self::with_keys(prepared, keys)
+        Self::for_keys(prepared, false)
     }
 
-    pub fn with_keys(
-        prepared: &Arc<PreparedAggregation>,
-        keys: Option<Box<dyn GroupValues>>,
-    ) -> Result<Self> {
+    /// If there is one key, and it `is_ascending`, no hashing is needed.
+    pub fn for_keys(prepared: &Arc<PreparedAggregation>, is_ascending: bool) -> Result<Self> {
+        let keys: Option<Box<dyn GroupValues>> = match prepared.keys {
+            0 => None,
+            1 if is_ascending => Some(Box::<AscendingKeys>::default()),
+            _ => Some(key_table(&prepared.key_types)?),
+        };
         let accumulator = |inputs: &CallInputs| {
             Ok(match inputs {
                 CallInputs::Behavior { blank, .. } => CallState::Behavior(blank.clone()),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{
     Array, ArrayBuilder, ArrayRef, AsArray, Int32Array, LargeStringBuilder, StringArrayType,
+    StringViewArray,
 };
 use datafusion::arrow::datatypes::{DataType, Int32Type};
 use datafusion::common::hash_utils::RandomState;
@@ -16,6 +17,10 @@ use super::integer_keys::IntegerKeys;
 use super::util::is_same;
 
 const UNKNOWN: u32 = u32::MAX;
+/// So many rows fit the first level of the cache.
+const RECENT_VIEWS: usize = 4_096;
+/// After a run whose texts hardly repeated, so many are not hashed.
+const UNHASHED_RUNS: usize = 7;
 
 /// Takes text of any type, also in a dictionary with 32-bit codes, and gives `LargeUtf8`.
 pub struct TextKeys {
@@ -27,6 +32,18 @@ pub struct TextKeys {
     /// The latest dictionary's entries, and the group of each.
     entries: Option<ArrayRef>,
     entry_groups: Vec<u32>,
+    /// `Some` if a text may have several groups.
+    runs: Option<RunHistory>,
+}
+
+/// A run's keys are hashed only to keep each once. Where a log has many users, the dictionaries of
+/// its files have mostly seen to that.
+#[derive(Clone, Copy, Default)]
+struct RunHistory {
+    /// The texts that this run has looked up.
+    lookups: usize,
+    /// For so many runs, from this one on, every lookup makes a new group.
+    unhashed: usize,
 }
 
 impl Default for TextKeys {
@@ -37,16 +54,29 @@ impl Default for TextKeys {
             texts: LargeStringBuilder::new(),
             entries: None,
             entry_groups: Vec::new(),
+            runs: None,
         }
     }
 }
 
 impl TextKeys {
+    /// For one run after another. A text may get several groups.
+    pub fn for_runs() -> Self {
+        Self { runs: Some(RunHistory::default()), ..Self::default() }
+    }
+
     #[inline]
     fn group(&mut self, text: Option<&str>) -> usize {
-        let mut hash = text.map_or(0, |text| self.hasher.hash_one(text).cast_signed());
+        if let Some(runs) = &mut self.runs {
+            runs.lookups += 1;
+            if runs.unhashed > 0 {
+                self.texts.append_option(text);
+                return self.texts.len() - 1;
+            }
+        }
+        let Some(text) = text else { return self.null_group() };
+        let mut hash = self.hasher.hash_one(text).cast_signed();
         loop {
-            let Some(text) = text else { return self.null_group() };
             let group = self.hashes.group(hash);
             let Some(&[start, end]) = self.texts.offsets_slice().get(group..group + 2) else {
                 self.texts.append_value(text);
@@ -79,7 +109,7 @@ impl TextKeys {
         };
         let mut known = std::mem::take(&mut self.entry_groups);
         let mut group = |code: Option<i32>| {
-            let Some(entry) = code.map(|code| code as usize) else { return self.null_group() };
+            let Some(entry) = code.map(|code| code as usize) else { return self.group(None) };
             if known[entry] == UNKNOWN {
                 known[entry] = self.group(text(entry)) as u32;
             }
@@ -90,6 +120,25 @@ impl TextKeys {
             _ => groups.extend(codes.iter().map(group)),
         }
         self.entry_groups = known;
+    }
+
+    /// Equal views are equal texts. A short text has only one view, and so has a long one that came
+    /// from a dictionary or a join.
+    fn look_up_views(&mut self, texts: &StringViewArray, groups: &mut Vec<usize>) {
+        let (views, mut recent) = (texts.views(), [UNKNOWN; RECENT_VIEWS]);
+        for (row, &view) in views.iter().enumerate() {
+            if texts.is_null(row) {
+                groups.push(self.group(None));
+                continue;
+            }
+            let hash = (view as u64 ^ (view >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let slot = &mut recent[(hash >> (u64::BITS - RECENT_VIEWS.ilog2())) as usize];
+            let earlier = std::mem::replace(slot, row as u32) as usize;
+            groups.push(match views.get(earlier) == Some(&view) {
+                true => groups[earlier],
+                false => self.group(Some(texts.value(row))),
+            });
+        }
     }
 }
 
@@ -107,6 +156,9 @@ impl GroupValues for TextKeys {
         match texts.data_type() {
             DataType::Utf8 => self.look_up(texts.as_string::<i32>(), codes, groups),
             DataType::LargeUtf8 => self.look_up(texts.as_string::<i64>(), codes, groups),
+            DataType::Utf8View if codes.is_none() => {
+                self.look_up_views(texts.as_string_view(), groups)
+            }
             DataType::Utf8View => self.look_up(texts.as_string_view(), codes, groups),
             other => return internal_err!("a text key has the type {other}"),
         }
@@ -121,14 +173,19 @@ impl GroupValues for TextKeys {
     }
 
     fn is_empty(&self) -> bool {
-        self.hashes.is_empty()
+        self.texts.is_empty()
     }
 
     fn len(&self) -> usize {
-        self.hashes.len()
+        self.texts.len()
     }
 
     fn emit(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
+        if let Some(RunHistory { lookups, unhashed }) = &mut self.runs {
+            let is_wasted = 5 * self.texts.len() > 4 * std::mem::take(lookups);
+            *unhashed =
+                unhashed.checked_sub(1).unwrap_or(if is_wasted { UNHASHED_RUNS } else { 0 });
+        }
         self.hashes.emit(emit)?;
         self.entries = None;
         let mut texts = self.texts.finish();
@@ -137,6 +194,6 @@ impl GroupValues for TextKeys {
     }
 
     fn clear_shrink(&mut self, _rows: usize) {
-        *self = Self::default();
+        *self = Self { runs: self.runs, ..Self::default() };
     }
 }

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use datafusion::arrow::array::BooleanArray;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -66,12 +65,13 @@ impl StepWatch {
         Ok(Self { steps, has_ended: false.into() })
     }
 
-    /// Takes the rows of a batch that meet each condition of the mask in a `column`.
-    pub fn note(&self, column: usize, met: &[BooleanArray]) {
+    /// Takes a batch of the masks in a `column`, in `parts` of eight conditions.
+    pub fn note(&self, column: usize, parts: &[Vec<u8>]) {
         for step in
             self.steps.iter().filter(|step| step.bit.0 == column && !step.is_met.load(Relaxed))
         {
-            step.is_met.fetch_or(met[step.bit.1].true_count() > 0, Relaxed);
+            let met = parts[step.bit.1 / 8].iter().fold(0, |met, mask| met | mask);
+            step.is_met.fetch_or(met >> (step.bit.1 % 8) & 1 != 0, Relaxed);
         }
     }
 

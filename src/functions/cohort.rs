@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::timezone::Tz;
-use datafusion::arrow::array::{ArrayRef, PrimitiveArray, StringViewArray};
+use datafusion::arrow::array::{ArrayRef, Date32Array, Int64Array, StringViewArray, UInt8Array};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Int64Type, UInt8Type,
-};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err};
 
 use super::aggregate::AggregateSpec;
@@ -15,7 +13,7 @@ use super::report::{Lists, MOST_ELEMENTS, report, report_type};
 use crate::call::{Arguments, Parameter, Role, Syntax, TimeScale};
 use crate::kernel::calendar::Clock;
 use crate::kernel::choose;
-use crate::kernel::cohort::{ActivePeriods, CohortCell, CohortUnit, Triangle};
+use crate::kernel::cohort::{ActivePeriods, CohortLines, CohortUnit, Triangle};
 use crate::state::{BoundCall, NeededRows, events};
 
 const UNIT: Parameter = Parameter::constant("unit");
@@ -27,8 +25,8 @@ const PERIODS: Parameter = Parameter::constant("periods");
 const BRACKETS: Parameter = Parameter::constant("brackets");
 const OPTIONS: Parameter = Parameter::options(&[Parameter::constant("zone"), PERIODS, BRACKETS]);
 
-/// A cell takes 42 more bytes in the result. `Lists` doubles this figure, and those columns never grow.
-const ELEMENT_BYTES: usize = size_of::<CohortCell>() + 21;
+/// A cell takes 48 bytes in the result, and at most 36 on its way there. `Lists` doubles this figure.
+const ELEMENT_BYTES: usize = 42;
 const DEFAULT_PERIODS_OF_EVERY: u64 = 31;
 /// In the order of [`CohortState`](crate::kernel::cohort::CohortState).
 const STATES: [&str; 5] = ["new", "retained", "resurrected", "dormant", "inactive"];
@@ -73,14 +71,14 @@ fn bind(arguments: &Arguments) -> Result<BoundCall> {
     let triangle = periods.triangle(until, most, brackets(arguments)?);
 
     Ok(events(2, NeededRows::WithCondition, move |mut users, budget| {
-        let (mut lists, mut cells) = (Lists::new("cohort", ELEMENT_BYTES), Vec::new());
+        let (mut lists, mut lines) = (Lists::new("cohort", ELEMENT_BYTES), CohortLines::default());
         users.run(&mut periods, budget, |[starts, returns], budget| {
             let lengths = starts.iter().map(|&start| triangle.len(start));
             lists.begin(lengths.fold(0, u64::saturating_add), budget)?;
-            starts.iter().for_each(|&start| cells.extend(triangle.cells(start, &returns)));
+            starts.iter().for_each(|&start| triangle.add_line(start, &returns, &mut lines));
             Ok(())
         })?;
-        finish(lists, &cells, &triangle, &mut periods)
+        finish(lists, &lines, &triangle, &mut periods)
     }))
 }
 
@@ -98,29 +96,32 @@ fn brackets(arguments: &Arguments) -> Result<Vec<u64>> {
 
 fn finish(
     lists: Lists,
-    cells: &[CohortCell],
+    lines: &CohortLines,
     triangle: &Triangle,
     periods: &mut ActivePeriods<Tz>,
 ) -> Result<ArrayRef> {
-    if let Some(earliest) = cells.iter().map(|cell| cell.cohort).min() {
+    if let Some(earliest) = lines.cohorts.iter().map(|&(cohort, _)| cohort).min() {
         i32::try_from(periods.first_day(earliest, 0))
             .map_err(|_| exec_datafusion_err!("cohort: a time is too early for a DATE"))?;
     }
     let mut day = |cohort, n| periods.first_day(cohort, triangle.first_period(n)) as i32;
-    let states = column::<UInt8Type>(cells, |cell| cell.state as u8);
+    let count = lines.active.len();
+    let (mut cohorts, mut days) = (Vec::with_capacity(count), Vec::with_capacity(count));
+    let mut numbers = Vec::with_capacity(count);
+    for &(cohort, cells) in &lines.cohorts {
+        cohorts.extend(std::iter::repeat_n(day(cohort, 0), cells));
+        days.extend((0..cells as u64).map(|n| day(cohort, n)));
+        numbers.extend(0..cells as i64);
+    }
+    let flags =
+        |flags: &[bool]| Int64Array::from_iter_values(flags.iter().map(|&flag| flag.into()));
+    let states = UInt8Array::from_iter_values(lines.states().into_iter().map(|state| state as u8));
     lists.of_structs([
-        ("cohort", column::<Date32Type>(cells, |cell| day(cell.cohort, 0))),
-        ("period", column::<Date32Type>(cells, |cell| day(cell.cohort, cell.n))),
-        ("n", column::<Int64Type>(cells, |cell| cell.n as i64)),
-        ("active", column::<Int64Type>(cells, |cell| cell.active.into())),
-        ("later", column::<Int64Type>(cells, |cell| cell.later.into())),
+        ("cohort", Arc::new(Date32Array::from(cohorts)) as ArrayRef),
+        ("period", Arc::new(Date32Array::from(days))),
+        ("n", Arc::new(Int64Array::from(numbers))),
+        ("active", Arc::new(flags(&lines.active))),
+        ("later", Arc::new(flags(&lines.later()))),
         ("state", take(&StringViewArray::from_iter_values(STATES), &states, None)?),
     ])
-}
-
-fn column<T: ArrowPrimitiveType>(
-    cells: &[CohortCell],
-    of: impl FnMut(&CohortCell) -> T::Native,
-) -> ArrayRef {
-    Arc::new(PrimitiveArray::<T>::new(Vec::from_iter(cells.iter().map(of)).into(), None))
 }

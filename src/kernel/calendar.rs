@@ -79,8 +79,19 @@ impl<Zone: TimeZone> Clock<Zone> {
         SECONDS_PER_DAY * i128::from(self.ticks_per_second)
     }
 
+    /// Since the epoch. A constant divisor becomes a multiplication, which is several times faster.
+    #[inline]
+    fn seconds(&self, instant: i64) -> i64 {
+        match self.ticks_per_second {
+            1 => instant,
+            1_000 => instant.div_euclid(1_000),
+            1_000_000 => instant.div_euclid(1_000_000),
+            _ => instant.div_euclid(1_000_000_000),
+        }
+    }
+
     fn wall(&self, instant: i64) -> i128 {
-        let offset = self.offset(instant.div_euclid(self.ticks_per_second as i64));
+        let offset = self.offset(self.seconds(instant));
         i128::from(instant) + i128::from(offset) * i128::from(self.ticks_per_second)
     }
 
@@ -110,13 +121,26 @@ impl<Zone: TimeZone> Days<Zone> {
     /// Days since 1 January 1970.
     #[inline]
     pub fn of(&mut self, instant: i64) -> i64 {
-        self.of_second(instant.div_euclid(self.clock.ticks_per_second as i64))
+        self.of_second(self.clock.seconds(instant))
+    }
+
+    /// The day of an instant, and a later instant up to which it is sure to last.
+    #[inline]
+    pub fn lasting(&mut self, instant: i64) -> (i64, i64) {
+        let seconds = self.clock.seconds(instant);
+        let (day, since_midnight) = (seconds.div_euclid(DAY), seconds.rem_euclid(DAY));
+        let Some(offset) = self.steady_offset(day) else { return (self.of(instant), instant) };
+        let wall_clock = since_midnight + i64::from(offset);
+        // Up to the next midnight, here or in UTC.
+        let left = DAY - 1 - since_midnight.max(wall_clock.rem_euclid(DAY));
+        let last = instant.saturating_add(left * self.clock.ticks_per_second as i64);
+        (day + wall_clock.div_euclid(DAY), last)
     }
 
     /// The day of an instant, and the zone's offset then in seconds.
     #[inline]
     pub fn with_offset(&mut self, instant: i64) -> (i64, i64) {
-        let seconds = instant.div_euclid(self.clock.ticks_per_second as i64);
+        let seconds = self.clock.seconds(instant);
         (self.of_second(seconds), self.offset(seconds))
     }
 
@@ -128,7 +152,7 @@ impl<Zone: TimeZone> Days<Zone> {
 
     /// The day of the instant so many `seconds` after another.
     pub fn after(&mut self, instant: i64, seconds: i64) -> i64 {
-        let start = instant.div_euclid(self.clock.ticks_per_second as i64);
+        let start = self.clock.seconds(instant);
         self.of_second(start.saturating_add(seconds))
     }
 
@@ -190,14 +214,20 @@ impl<Zone: TimeZone> Days<Zone> {
     /// Seconds east of UTC, at so many seconds since the epoch.
     #[inline]
     fn offset(&mut self, seconds: i64) -> i64 {
-        let day = seconds.div_euclid(DAY);
+        let steady = self.steady_offset(seconds.div_euclid(DAY));
+        steady.unwrap_or_else(|| self.clock.offset(seconds)).into()
+    }
+
+    /// The offset on a UTC day, unless it changes then.
+    #[inline]
+    fn steady_offset(&mut self, day: i64) -> Option<i32> {
         let known = &mut self.recent[day as usize % 128];
         if known.0 != day {
             let [first, last] = [0, DAY - 1]
                 .map(|second| self.clock.offset(day.saturating_mul(DAY).saturating_add(second)));
             *known = (day, (first == last).then_some(first));
         }
-        known.1.unwrap_or_else(|| self.clock.offset(seconds)).into()
+        known.1
     }
 }
 

@@ -1,6 +1,7 @@
 //! Calendar and rolling periods, and a user's line of a retention triangle.
 
 use chrono::TimeZone;
+use smallvec::SmallVec;
 
 use super::calendar::{Clock, Days, first_day_of_month, month_of};
 use super::event::Event;
@@ -119,7 +120,7 @@ impl<Zone: TimeZone> ActivePeriods<Zone> {
 
 impl<Zone: TimeZone> UserKernel<Event> for ActivePeriods<Zone> {
     /// The positions that begin a cohort, and those of returns: ascending, and each once.
-    type Answer = [Vec<i64>; 2];
+    type Answer = [SmallVec<[i64; 16]>; 2];
 
     fn obvious(&self, met: u64) -> Option<Self::Answer> {
         (met & 1 == 0).then(Default::default)
@@ -131,20 +132,22 @@ impl<Zone: TimeZone> UserKernel<Event> for ActivePeriods<Zone> {
     }
 
     fn answer(&mut self, events: &[Event]) -> Self::Answer {
-        let mut answer = [(); 2].map(|()| Vec::with_capacity(events.len().min(32)));
-        let (mut day, mut position) = (i64::MIN, 0);
-        for event in events {
-            match self.unit {
-                CohortUnit::Rolling(_) => position = event.time,
+        let mut answer = Self::Answer::default();
+        let mut rest = events;
+        while let Some(first) = rest.first() {
+            let (position, last) = match self.unit {
+                CohortUnit::Rolling(_) => (first.time, first.time),
                 CohortUnit::Calendar(period) => {
-                    let today = self.days.of(event.time);
-                    if today != day {
-                        (day, position) = (today, period.of(today));
-                    }
+                    let (day, last) = self.days.lasting(first.time);
+                    (period.of(day), last)
                 }
-            }
+            };
+            let alike = rest.iter().take_while(|event| event.time <= last);
+            let (count, met) =
+                alike.fold((0, 0), |(count, met), event| (count + 1, met | event.mask));
+            rest = &rest[count..];
             for (condition, positions) in answer.iter_mut().enumerate() {
-                if event.mask >> condition & 1 != 0 && positions.last() != Some(&position) {
+                if met >> condition & 1 != 0 {
                     positions.push(position);
                 }
             }
@@ -174,19 +177,47 @@ pub enum CohortState {
     Inactive,
 }
 
-/// One user in the `n`-th period or bracket after a cohort's.
-#[derive(Clone, Copy, Debug)]
-pub struct CohortCell {
-    /// The position of the cohort's start.
-    pub cohort: i64,
-    /// Periods or brackets since.
-    pub n: u64,
-    /// A return in this period.
-    pub active: bool,
-    /// A return in this or a later reported period.
-    pub later: bool,
-    /// Where the user stands.
-    pub state: CohortState,
+/// The lines of many users, side by side. A line has a *cell* for each period or bracket.
+#[derive(Debug, Default)]
+pub struct CohortLines {
+    /// For each line, the position of the cohort's start, and its number of cells.
+    pub cohorts: Vec<(i64, usize)>,
+    /// For each cell, whether the user returned in it.
+    pub active: Vec<bool>,
+}
+
+impl CohortLines {
+    /// For each cell, whether the user returned in it or in a later one.
+    pub fn later(&self) -> Vec<bool> {
+        let (mut later, mut first) = (vec![false; self.active.len()], 0);
+        for &(_, cells) in &self.cohorts {
+            let last = self.active[first..][..cells].iter().rposition(|&active| active);
+            later[first..][..last.map_or(0, |last| last + 1)].fill(true);
+            first += cells;
+        }
+        later
+    }
+
+    /// For each cell, where the user stands.
+    pub fn states(&self) -> Vec<CohortState> {
+        use CohortState::*;
+        let state = |was_present: bool, active: bool| {
+            [Inactive, Resurrected, Dormant, Retained]
+                [2 * usize::from(was_present) + usize::from(active)]
+        };
+        let mut states = vec![New; self.active.len().min(1)];
+        states.extend(self.active.windows(2).map(|pair| state(pair[0], pair[1])));
+        let mut first = 0;
+        for &(_, cells) in &self.cohorts {
+            states[first] = New;
+            // A user is present in the cohort's own period, with or without a return.
+            if cells > 1 {
+                states[first + 1] = state(true, self.active[first + 1]);
+            }
+            first += cells;
+        }
+        states
+    }
 }
 
 /// Which periods are reported.
@@ -219,31 +250,33 @@ impl Triangle {
         bracket_before.map_or(n, |last| last + 1)
     }
 
-    /// A cohort's cells, given the positions of returns in ascending order.
-    pub fn cells(&self, cohort: i64, returns: &[i64]) -> impl Iterator<Item = CohortCell> {
-        let is_before = move |position: i64, n: u64| {
+    /// Adds a cohort's line, given the positions of returns in ascending order.
+    pub fn add_line(&self, cohort: i64, returns: &[i64], lines: &mut CohortLines) {
+        let (first, cells) = (lines.active.len(), self.len(cohort) as usize);
+        if cells == 0 {
+            return;
+        }
+        lines.cohorts.push((cohort, cells));
+        lines.active.resize(first + cells, false);
+        let is_before = |position: i64, n: u64| {
             let start = u128::from(self.first_period(n)) * u128::from(self.length);
             u128::from(position.abs_diff(cohort)) < start
         };
-        let length = self.len(cohort);
-        let returns = &returns[returns.partition_point(|&position| position < cohort)..];
-        let (mut ahead, mut was_present) =
-            (&returns[..returns.partition_point(|&position| is_before(position, length))], true);
-        (0..length).map(move |n| {
-            let later = !ahead.is_empty();
-            let active = later && is_before(ahead[0], n + 1);
-            let state = match (n, was_present, active) {
-                (0, ..) => CohortState::New,
-                (_, true, true) => CohortState::Retained,
-                (_, false, true) => CohortState::Resurrected,
-                (_, true, false) => CohortState::Dormant,
-                (_, false, false) => CohortState::Inactive,
+        let mut ahead = &returns[returns.partition_point(|&position| position < cohort)..];
+        while let [position, rest @ ..] = ahead {
+            let n = match position.abs_diff(cohort) / self.length {
+                period if period == 0 || self.brackets.is_empty() => period,
+                period => 1 + self.brackets.partition_point(|&last| last < period) as u64,
             };
-            if active {
-                ahead = &ahead[ahead.partition_point(|&position| is_before(position, n + 1))..];
-            }
-            was_present = active || n == 0;
-            CohortCell { cohort, n, active, later, state }
-        })
+            let Some(active) = lines.active[first..].get_mut(n as usize) else { break };
+            *active = true;
+            // Rolling periods may hold millions of returns, which many lines would go through.
+            ahead = match rest.first() {
+                Some(&next) if is_before(next, n + 1) => {
+                    &rest[rest.partition_point(|&position| is_before(position, n + 1))..]
+                }
+                _ => rest,
+            };
+        }
     }
 }

@@ -97,18 +97,24 @@ fn run<R: FixedRecord + Into<Event>, K: UserKernel<Event>>(
     let mut events = Vec::<Event>::new();
     for records in groups.slices() {
         let records = records.iter().copied().map(R::into);
-        let answer =
-            match kernel.obvious(records.clone().fold(0, |met, event: Event| met | event.mask)) {
-                Some(answer) => answer,
-                None => {
-                    events.clear();
-                    events.reserve_exact(records.len());
-                    events.extend(records);
+        // The rows of a sorted table need no sort, unless two of them are tied.
+        let (mut met, mut rises, mut latest) = (0, true, i64::MIN);
+        for Event { time, mask } in records.clone() {
+            (met, rises, latest) = (met | mask, rises & (latest < time), time);
+        }
+        let answer = match kernel.obvious(met) {
+            Some(answer) => answer,
+            None => {
+                events.clear();
+                events.reserve_exact(records.len());
+                events.extend(records);
+                if !rises {
                     sort(&mut events);
-                    budget.scratch(kernel.scratch_bytes(&events))?;
-                    kernel.answer(&events)
                 }
-            };
+                budget.scratch(kernel.scratch_bytes(&events))?;
+                kernel.answer(&events)
+            }
+        };
         emit(answer, budget)?;
     }
     Ok(())

@@ -43,7 +43,7 @@ impl EncodedLabels {
     }
 
     /// Appends a row's label: a `u32` length, 0 for NULL, and that many bytes.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, row: usize, bytes: &mut Vec<u8>) {
         match self {
             Self::Texts(texts) if texts.is_valid(row) => {

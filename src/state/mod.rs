@@ -26,7 +26,7 @@ pub use events::events;
 pub use flags::Flags;
 pub use group_state::{BoundCall, GroupState, Membership, NeededRows};
 pub use labeled::{Labeled, LabeledEvents, LabeledGroups, Payload};
-pub use rows::{InputRows, includes, pack_narrow, pack_wide, true_rows};
+pub use rows::{InputRows, includes, pack_narrow, pack_wide, set_bit, true_rows, widen};
 pub use sets::{Fold, Sets, integer_ids};
 pub use weight::{pieces, weight};
 pub use window::WindowResults;

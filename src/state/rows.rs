@@ -44,26 +44,37 @@ impl InputRows {
 
 /// For each row, bit `i` says whether it meets condition `i`, of 1 to 8.
 pub fn pack_narrow(conditions: &[&BooleanArray]) -> Vec<u8> {
-    let rows = conditions[0].len();
-    let mut masks = vec![[0; 8]; rows.div_ceil(8)];
+    let mut masks = vec![0; conditions[0].len()];
     for (bit, condition) in conditions.iter().enumerate() {
-        for (masks, &met) in masks.iter_mut().zip(true_rows(condition).sliced().iter()) {
-            // Eight rows at once: each bit of `met` moves to the lowest bit of a byte of its own.
-            let apart = (u64::from(met) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
-            let ones = (apart + 0x7f7f_7f7f_7f7f_7f7f) >> 7 & 0x0101_0101_0101_0101;
-            *masks = (u64::from_le_bytes(*masks) | ones << bit).to_le_bytes();
-        }
+        set_bit(&mut masks, bit, &true_rows(condition));
     }
-    let mut masks = masks.into_flattened();
-    masks.truncate(rows);
     masks
 }
 
-/// The same for 1 to 64 conditions.
+/// Sets one `bit` in the masks of the rows that have `met` a condition.
+pub fn set_bit(masks: &mut [u8], bit: usize, met: &BooleanBuffer) {
+    let (words, rest) = masks.as_chunks_mut();
+    for (masks, &met) in words.iter_mut().zip(met.sliced().iter()) {
+        // Eight rows at once: each bit of `met` moves to the lowest bit of a byte of its own.
+        let apart = (u64::from(met) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
+        let ones = (apart + 0x7f7f_7f7f_7f7f_7f7f) >> 7 & 0x0101_0101_0101_0101;
+        *masks = (u64::from_le_bytes(*masks) | ones << bit).to_le_bytes();
+    }
+    for (row, mask) in (8 * words.len()..).zip(rest) {
+        *mask |= u8::from(met.value(row)) << bit;
+    }
+}
+
+/// The same as [`pack_narrow`] for 1 to 64 conditions.
 pub fn pack_wide(conditions: &[&BooleanArray]) -> Vec<u64> {
-    let mut masks = vec![0; conditions[0].len()];
-    for (byte, conditions) in conditions.chunks(8).enumerate() {
-        for (mask, narrow) in masks.iter_mut().zip(pack_narrow(conditions)) {
+    widen(&Vec::from_iter(conditions.chunks(8).map(pack_narrow)))
+}
+
+/// Joins the masks of 1 to 8 times eight conditions.
+pub fn widen(parts: &[Vec<u8>]) -> Vec<u64> {
+    let mut masks = vec![0; parts[0].len()];
+    for (byte, part) in parts.iter().enumerate() {
+        for (mask, &narrow) in masks.iter_mut().zip(part) {
             *mask |= u64::from(narrow) << (8 * byte);
         }
     }

@@ -123,19 +123,21 @@ where
         self.slots.resize_with(total * width, || None);
         let integers = integer_ids(&rows.columns[0]);
         for (slot, members) in self.rows_by_slot(rows)?.iter().enumerate() {
-            let mut previous = None;
-            for row in members.set_indices() {
-                let index = groups[row] * width + slot;
-                match (&integers, self.fold) {
-                    // In a table that is sorted by user, most rows repeat the one before.
-                    (Some(ids), None) if previous == Some((index, ids[row])) => {}
-                    (Some(ids), None) => {
-                        previous = Some((index, ids[row]));
-                        self.change(index, |set| set.get_or_insert_default().insert(ids[row]));
+            let members = members.set_indices().map(|row| (groups[row] * width + slot, row));
+            match (&integers, self.fold) {
+                (Some(ids), None) => {
+                    for (index, id) in
+                        changes(members.map(|(index, row)| (index, ids[row])), ids.len())
+                    {
+                        self.change(index, |set| set.get_or_insert_default().insert(id));
                     }
-                    (Some(ids), Some(_)) => self.add(index, vec![ids[row]].into()),
-                    (None, _) => {
-                        self.add_bytes(index, rows.columns[0].as_binary::<i64>().value(row))?
+                }
+                (Some(ids), Some(_)) => {
+                    members.for_each(|(index, row)| self.add(index, vec![ids[row]].into()));
+                }
+                (None, _) => {
+                    for (index, row) in members {
+                        self.add_bytes(index, rows.columns[0].as_binary::<i64>().value(row))?;
                     }
                 }
             }
@@ -190,6 +192,19 @@ where
     fn heap_bytes(&self) -> usize {
         self.slots.capacity() * size_of::<Option<IdSet>>() + self.set_bytes
     }
+}
+
+/// Those of at `most` so many slots and ids that do not repeat the one before, as most rows of a
+/// table that is sorted by user do. No branch depends on that, since it could not be predicted.
+fn changes(members: impl Iterator<Item = (usize, u64)>, most: usize) -> Vec<(usize, u64)> {
+    let (mut changes, mut count, mut latest) = (vec![(0, 0); most], 0, (usize::MAX, 0));
+    for member in members {
+        changes[count] = member;
+        count += usize::from((member.0 != latest.0) | (member.1 != latest.1));
+        latest = member;
+    }
+    changes.truncate(count);
+    changes
 }
 
 fn write_states<T>(

@@ -9,7 +9,6 @@
 //!  run 2   b       | h           --> narrow rows --+
 //! ```
 
-mod ascending;
 mod files;
 mod merge;
 #[cfg(feature = "ballista")]

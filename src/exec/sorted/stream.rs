@@ -8,7 +8,6 @@ use datafusion::physical_plan::metrics::Time;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
-use super::ascending::AscendingKeys;
 use super::files::Runs;
 use super::merge::{Merge, RunReader, UserSlice};
 use crate::exec::drain::Queue;
@@ -88,7 +87,7 @@ impl Streamer {
                 }
                 continue;
             };
-            let is_ascending = slice.is_ascending() && execution.prepared.keys == 1;
+            let is_ascending = slice.is_ascending();
             let (mut pieces, mut rows) = (Vec::new(), 0);
             let most_rows = OVERSIZE * slice_rows;
             while rows <= most_rows
@@ -116,7 +115,7 @@ impl Streamer {
         let open = |run| {
             let narrower = Narrower::new(prepared.clone(), &self.exprs, self.input.schema())?;
             let batches = self.input.execute(run, context.clone())?;
-            Ok(RunReader::new(batches, narrower, self.key, self.timer.clone()))
+            Ok(RunReader::new(batches, narrower.without_spare_rows(), self.key, self.timer.clone()))
         };
         let runs = runs.map(open).collect::<Result<_>>()?;
         self.merge = Merge::open(runs).await?;
@@ -131,10 +130,7 @@ fn aggregate(
     budget: &mut Budget,
 ) -> Result<RecordBatch> {
     budget.ceiling = execution.table_ceiling();
-    let mut table = match is_ascending {
-        true => GroupTable::with_keys(&execution.prepared, Some(Box::<AscendingKeys>::default()))?,
-        false => GroupTable::new(&execution.prepared)?,
-    };
+    let mut table = GroupTable::for_keys(&execution.prepared, is_ascending)?;
     for piece in pieces {
         execution.fill(&mut table, Content::Rows, piece, budget)?;
     }

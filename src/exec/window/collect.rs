@@ -105,6 +105,25 @@ impl CollectedRows {
     }
 }
 
+/// Where each of so many groups starts, and the rows by group unless they came so, as from a sorted table.
+fn grouping(groups: Vec<u32>, total: usize) -> (OffsetBuffer<i64>, Option<UInt64Array>) {
+    if groups.is_sorted() {
+        let mut ends = vec![0; total + 1];
+        (1..).zip(groups).for_each(|(end, group)| ends[group as usize + 1] = end);
+        (1..=total).for_each(|group| ends[group] = ends[group].max(ends[group - 1]));
+        return (OffsetBuffer::new(ends.into()), None);
+    }
+    let mut lengths = vec![0; total];
+    groups.iter().for_each(|&group| lengths[group as usize] += 1);
+    let offsets = OffsetBuffer::<i64>::from_lengths(lengths);
+    let (mut next, mut order) = (offsets.to_vec(), vec![0; groups.len()]);
+    for (row, group) in (0..).zip(groups) {
+        order[next[group as usize] as usize] = row;
+        next[group as usize] += 1;
+    }
+    (offsets, Some(order.into()))
+}
+
 impl GroupsAccumulator for CollectedRows {
     fn update_batch(
         &mut self,
@@ -138,22 +157,18 @@ impl GroupsAccumulator for CollectedRows {
         }
         let blank = Self { fields: self.fields.clone(), ..Default::default() };
         let Self { fields, mut batches, groups, total, .. } = std::mem::replace(self, blank);
-        let mut lengths = vec![0; total];
-        groups.iter().for_each(|&group| lengths[group as usize] += 1);
-        let offsets = OffsetBuffer::<i64>::from_lengths(lengths);
-        let (mut next, mut order) = (offsets.to_vec(), vec![0; groups.len()]);
-        for (row, group) in (0..).zip(groups) {
-            order[next[group as usize] as usize] = row;
-            next[group as usize] += 1;
-        }
+        let (offsets, order) = grouping(groups, total);
 
         // Column by column from the last, so that each is freed before the next is copied.
-        let (order, mut columns) = (UInt64Array::from(order), Vec::new());
+        let mut columns = Vec::new();
         for _ in &fields {
             let parts = Vec::from_iter(batches.iter_mut().filter_map(Vec::pop));
             let column = concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?;
             drop(parts);
-            columns.insert(0, take(&column, &order, None)?);
+            columns.insert(
+                0,
+                order.as_ref().map_or(Ok(column.clone()), |order| take(&column, order, None))?,
+            );
         }
         let rows = Arc::new(StructArray::try_new(fields.clone(), columns, None)?);
         Ok(Arc::new(LargeListArray::try_new(row_field(fields), offsets, rows, None)?))

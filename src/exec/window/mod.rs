@@ -10,9 +10,7 @@
 //!        +-- a user who does not fit in memory --> DataFusion's sort, window and GROUP BY
 //! ```
 
-#[cfg(feature = "proto")]
-pub mod codec;
-mod collect;
+pub mod collect;
 mod marks;
 mod operator;
 mod order;
@@ -29,3 +27,5 @@ pub use overflow::set_aside;
 pub use rule::plan_windows;
 #[cfg(feature = "ballista")]
 pub use rule::replace_windows;
+#[cfg(feature = "proto")]
+pub use steps::WindowSteps;

@@ -33,7 +33,7 @@ use crate::state::Budget;
 #[derive(Debug)]
 pub struct BucketedWindowExec {
     input: PlanRef,
-    pub(super) steps: Arc<WindowSteps>,
+    pub steps: Arc<WindowSteps>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     /// Weak, so that a cancelled query leaves no file.
@@ -41,7 +41,7 @@ pub struct BucketedWindowExec {
 }
 
 impl BucketedWindowExec {
-    pub(super) fn new(input: PlanRef, steps: Arc<WindowSteps>) -> Self {
+    pub fn new(input: PlanRef, steps: Arc<WindowSteps>) -> Self {
         let properties = Arc::new(PlanProperties::new(
             EquivalenceProperties::new(steps.schema()),
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),

@@ -11,23 +11,24 @@ use crate::call::to_ticks;
 
 /// The rows in the order of `keys` within each of the `users`; `None` if they are in that order.
 pub fn sort_each(keys: &[SortColumn], users: &[Range<usize>]) -> Result<Option<UInt64Array>> {
-    let rows = users.last().map_or(0, |user| user.end) as u64;
-    let mut order = Vec::from_iter(0..rows);
+    let in_order = || Vec::from_iter(0..users.last().map_or(0, |user| user.end) as u64);
+    let mut order = None;
     if let [key] = keys
         && is_ascending_time(key)
     {
         let times = to_ticks(&key.values)?;
         let times = &times.values()[..];
         for user in users.iter().filter(|&user| !times[user.clone()].is_sorted()) {
-            order[user.clone()].sort_by_key(|&row| times[row as usize]);
+            order.get_or_insert_with(in_order)[user.clone()]
+                .sort_by_key(|&row| times[row as usize]);
         }
     } else {
-        let keys = LexicographicalComparator::try_new(keys)?;
+        let (keys, order) = (LexicographicalComparator::try_new(keys)?, order.insert(in_order()));
         for user in users {
             order[user.clone()].sort_by(|&a, &b| keys.compare(a as usize, b as usize));
         }
     }
-    Ok((!order.is_sorted()).then(|| order.into()))
+    Ok(order.filter(|order| !order.is_sorted()).map(Into::into))
 }
 
 /// Whether comparing plain ticks is enough.

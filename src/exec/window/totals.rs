@@ -108,13 +108,14 @@ impl Totals {
 
     pub fn evaluate(&self, windowed: Windowed, budget: &mut Budget) -> Result<RecordBatch> {
         let numbers = Arc::new(self.first_rows(&windowed));
+        let is_ascending = numbers.values().is_sorted();
         let project = |rows, step: &Projector| step.project_batch(&rows);
         let (_, mut columns, count) =
             self.projections.iter().try_fold(windowed.rows, project)?.into_parts();
         columns.push(numbers);
         let rows = RecordBatch::try_new(self.input.clone(), columns)?;
 
-        let mut table = GroupTable::new(&self.aggregation)?;
+        let mut table = GroupTable::for_keys(&self.aggregation, is_ascending)?;
         let mut narrower = Narrower::new(self.aggregation.clone(), &self.exprs, rows.schema())?;
         let piece_rows = (PIECE_BYTES / self.aggregation.group_bytes.max(64)).max(1);
         for start in (0..count).step_by(piece_rows) {

@@ -15,8 +15,8 @@ pub fn hash64(bytes: &[u8]) -> u64 {
     let state = words.iter().fold(0_u64, |state, &word| {
         (state ^ scramble(word)).rotate_left(27).wrapping_mul(5).wrapping_add(0x52dc_e729)
     });
-    let mut last = [0; 8];
-    last[..rest.len()].copy_from_slice(rest);
+    // To copy the rest into a word would take longer than all the others.
+    let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).to_le_bytes();
 
     let mut state = state ^ scramble(last) ^ bytes.len() as u64;
     for factor in [0xff51_afd7_ed55_8ccd, 0xc4ce_b9fe_1a85_ec53] {

@@ -47,8 +47,6 @@ pub struct Depth {
     /// Chains that the current row made. Where times must rise, all that rows of the current time made.
     fresh: Chains,
     ties: Ties,
-    /// For each depth, when the window of the latest chain ends; and a spare for rows that meet no step.
-    deadlines: [u64; MAX_CONDITIONS + 2],
     depth: usize,
 }
 
@@ -56,23 +54,18 @@ impl Depth {
     /// A funnel of 1 to [`MAX_CONDITIONS`] `steps`, to be completed within `window` ticks.
     pub fn new(window: u64, mode: Mode, steps: usize) -> Self {
         let (ready, fresh) = (Chains::NONE, Chains::NONE);
-        Self {
-            window,
-            mode,
-            steps,
-            ready,
-            fresh,
-            ties: Ties::default(),
-            deadlines: [0; _],
-            depth: 0,
-        }
+        Self { window, mode, steps, ready, fresh, ties: Ties::default(), depth: 0 }
     }
 
     /// The length of the longest chain among `events`, which are in standard order.
     pub fn depth(&mut self, events: &[Event]) -> usize {
-        if self.mode.forbids_nothing()
-            && let Some(depth) = self.plain_depth(events)
-        {
+        let plain = match self.steps {
+            _ if !self.mode.forbids_nothing() => None,
+            ..=4 => self.plain_depth::<4>(events),
+            5..=8 => self.plain_depth::<8>(events),
+            _ => None,
+        };
+        if let Some(depth) = plain {
             return depth;
         }
         (self.ready.live, self.fresh.live, self.depth) = (0, 0, 0);
@@ -90,28 +83,26 @@ impl Depth {
         self.depth
     }
 
-    /// The same pass, faster: it never branches on an event, because such branches are mispredicted.
+    /// The same pass for up to so many `STEPS`, faster: it stays in registers, and has no branch to mispredict.
     /// It gives up with `None` if a row meets several steps, or if the times span all 64 bits.
     #[inline]
-    fn plain_depth(&mut self, events: &[Event]) -> Option<usize> {
+    fn plain_depth<const STEPS: usize>(&self, events: &[Event]) -> Option<usize> {
         // Times count from 1, so that a deadline of 0 can stand for no chain.
         let origin = events.first()?.time;
         events.last()?.time.abs_diff(origin).checked_add(1)?;
-        let deadlines = &mut self.deadlines;
-        deadlines[..=self.steps].fill(0);
-        let mut several = 0;
-        for event in events {
-            let (now, step) = (
-                event.time.wrapping_sub(origin).cast_unsigned() + 1,
-                event.mask.trailing_zeros() as usize,
-            );
-            several |= event.mask & event.mask.wrapping_sub(1);
-            deadlines[0] = now.saturating_add(self.window);
-            let in_time = select_unpredictable(deadlines[step] >= now, deadlines[step], 0);
-            deadlines[step + 1] = deadlines[step + 1].max(in_time);
+        // For each step, when the window ends of the latest chain that has taken it.
+        let (mut deadlines, mut several) = ([0; STEPS], 0);
+        for &Event { time, mask } in events {
+            let now = time.wrapping_sub(origin).cast_unsigned() + 1;
+            several |= mask & mask.wrapping_sub(1);
+            for step in (0..STEPS).rev() {
+                let before =
+                    if step == 0 { now.saturating_add(self.window) } else { deadlines[step - 1] };
+                let is_taken = (mask >> step & 1 != 0) & (before >= now);
+                deadlines[step] = select_unpredictable(is_taken, before, deadlines[step]);
+            }
         }
-        (several == 0)
-            .then(|| deadlines[1..=self.steps].iter().filter(|&&deadline| deadline > 0).count())
+        (several == 0).then(|| deadlines.iter().filter(|&&deadline| deadline > 0).count())
     }
 
     /// Standard order is the best order for tied rows, unless some meet several steps.

@@ -136,13 +136,27 @@ impl<'a, 's> Contest<'a, 's> {
         }
     }
 
+    /// Whether `rows`, in order of time, can change nothing if no attempt among them passes `depth`.
+    /// That holds for most held values, and is quicker to see than to seat them.
+    pub fn is_out_of_reach(&self, rows: &[FunnelRow<'a>], depth: usize) -> bool {
+        let ([winner], [first, ..], false) = (&self.winners[..], rows, self.rules.totals) else {
+            return false;
+        };
+        let is_idle =
+            |row: &FunnelRow| row.per == winner.per && !self.rules.is_running(row.event.time);
+        self.beats(winner, depth, first.event.time) && rows.iter().all(is_idle)
+    }
+
+    /// Whether `winner` beats every attempt of this `depth` that is `entered` then or later.
+    fn beats(&self, winner: &Winner, depth: usize, entered: i64) -> bool {
+        let best = &winner.steps;
+        let is_earlier = || !self.rules.mode.latest_entry() && best[0].0 < entered;
+        best.len() > depth || (best.len() == depth && is_earlier())
+    }
+
     /// Whether no attempt of this `depth` from the seated entries can win.
     pub fn is_decided(&self, depth: usize) -> bool {
-        let is_beaten = |turn: &Turn| {
-            let best = &self.winners[turn.seat].steps;
-            let is_earlier = || !self.rules.mode.latest_entry() && best[0].0 < turn.entered;
-            best.len() > depth || (best.len() == depth && is_earlier())
-        };
+        let is_beaten = |turn: &Turn| self.beats(&self.winners[turn.seat], depth, turn.entered);
         if self.rules.totals {
             // The turns name only the latest seats, and no other held value competes for any.
             let newest = self.winners.iter().rev();

@@ -81,6 +81,9 @@ impl Attempts {
             }
             let most =
                 if rules.mode.any_order() { rules.steps } else { most_depth(funnel, events, rows) };
+            if contest.is_out_of_reach(rows, most) {
+                continue;
+            }
             if rules.totals {
                 ends.clear();
                 ends.resize(rows.len(), i64::MAX);

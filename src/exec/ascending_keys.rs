@@ -7,7 +7,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
-use crate::exec::util::compact;
+use super::util::compact;
 
 #[derive(Default)]
 pub struct AscendingKeys {
