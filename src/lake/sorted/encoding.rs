@@ -6,13 +6,17 @@ use datafusion::parquet::arrow::ArrowSchemaConverter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::file::metadata::SortingColumn;
-use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
+use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 
 use super::scatter::Shape;
 
 /// Few enough that the pages or items of a shop fit in a dictionary, which a condition tests once.
 const ROW_GROUP_ROWS: usize = 512 << 10;
 const DICTIONARY_BYTES: usize = 2 << 20;
+/// A page of this size is unpacked within the processor's cache.
+const PAGE_BYTES: usize = 256 << 10;
+/// The largest share of its size at which a page is stored compressed.
+const WORTHWHILE_COMPRESSION: f64 = 0.6;
 
 pub fn writer_options(shape: &Shape, row_group_bytes: usize) -> Result<ArrowWriterOptions> {
     // Coercion gives the parts of lists and maps their standard names.
@@ -23,6 +27,12 @@ pub fn writer_options(shape: &Shape, row_group_bytes: usize) -> Result<ArrowWrit
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
         .set_max_row_group_bytes(Some(row_group_bytes))
+        .set_data_page_size_limit(PAGE_BYTES)
+        // Only such pages can stay plain one by one. Numbers and the codes of a dictionary are packed
+        // already: to unpack them twice would take a tenth of a funnel's time.
+        .set_writer_version(WriterVersion::PARQUET_2_0)
+        .set_data_page_v2_compression_ratio_threshold(WORTHWHILE_COMPRESSION)
+        .set_encoding(Encoding::PLAIN)
         // Only the first key differs enough from page to page to skip any.
         .set_statistics_enabled(EnabledStatistics::Chunk);
     let mut leaves = vec![None; shape.stored.fields().len()];
@@ -38,11 +48,15 @@ pub fn writer_options(shape: &Shape, row_group_bytes: usize) -> Result<ArrowWrit
             // Readers compare a user's number in the dictionary, so it must not give way to plain text.
             properties = properties
                 .set_column_statistics_enabled(path.clone(), EnabledStatistics::Page)
-                .set_column_dictionary_page_size_limit(path.clone(), row_group_bytes);
+                .set_column_dictionary_page_size_limit(path.clone(), row_group_bytes)
+                // Random ids shrink by a tenth, and slowly.
+                .set_column_compression(path.clone(), Compression::UNCOMPRESSED);
         }
-        // Times hardly repeat, and sorted ids are close. As differences they take a third less
-        // space than plain times and a dictionary of ids, and are read faster.
-        if matches!(data_type, DataType::Timestamp(..)) || leads && data_type.is_integer() {
+        // A user's times and days are close, and so are sorted ids. As differences they are read
+        // faster, and times take a third less space.
+        if matches!(data_type, DataType::Timestamp(..) | DataType::Date32)
+            || leads && data_type.is_integer()
+        {
             properties = properties
                 .set_column_dictionary_enabled(path.clone(), false)
                 .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
