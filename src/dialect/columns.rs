@@ -13,13 +13,13 @@ use datafusion::common::{DataFusionError, Result, TableReference};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{
-    self, AssignmentTarget, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator,
-    ObjectName, ObjectNamePart, PivotValueSource, Query, Select, SelectItem, TableAlias,
-    TableAliasColumnDef, TableFactor, TableObject, VisitorMut,
+    self, AssignmentTarget, ExcludeSelectItem, Expr, Ident, JoinConstraint, ObjectName,
+    ObjectNamePart, PivotValueSource, Query, Select, SelectItem, TableAlias, TableAliasColumnDef,
+    TableFactor, TableObject, TableWithJoins, VisitorMut,
 };
 
-use super::pivot;
 use super::tree::{Flow, Tables, alias_of, explained, walk};
+use super::{pivot, using};
 
 pub fn ignore_case(statement: &mut Statement, tables: &Tables) -> Result<()> {
     let mut names = Spellings::default();
@@ -72,6 +72,14 @@ impl Spellings {
 
     fn schema(&self, table: &ObjectName) -> Option<&SchemaRef> {
         self.tables.get(&object_name_to_table_reference(table.clone(), true).ok()?)
+    }
+
+    fn respell_keys(&self, from: &mut TableWithJoins) {
+        for join in &mut from.joins {
+            if let (_, Some(JoinConstraint::Using(keys))) = using::parts(&mut join.join_operator) {
+                keys.iter_mut().flat_map(last).for_each(|name| self.respell(name));
+            }
+        }
     }
 
     /// A column that is written to has its table's own spelling.
@@ -226,20 +234,14 @@ impl VisitorMut for Spellings {
                 _ => {}
             }
         }
-        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
-            use JoinOperator::*;
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
-            | FullOuter(on) | LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on) =
-                &mut join.join_operator
-                && let JoinConstraint::Using(columns) = on
-            {
-                columns.iter_mut().flat_map(last).for_each(|name| self.respell(name));
-            }
-        }
+        select.from.iter_mut().for_each(|from| self.respell_keys(from));
         Flow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> Flow {
+        if let TableFactor::NestedJoin { table_with_joins, .. } = table {
+            self.respell_keys(table_with_joins);
+        }
         if let TableFactor::Table { name, alias, args: None, .. } = table
             && let Some(schema) = self.schema(name)
             && schema

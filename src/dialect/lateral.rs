@@ -1,15 +1,15 @@
 //! Turns `LATERAL VIEW explode(a) v AS e` and a struct's `s.*` into joins with UNNEST, and puts each
 //! such join in parentheses with the tables before it, for [`Unnests`](super::unnest::Unnests).
 
-use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, Join, JoinConstraint, JoinOperator, LateralView, ObjectName, Select, SelectItem,
     SelectItemQualifiedWildcardKind, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins,
-    Value, VisitorMut,
+    Value,
 };
 
-use super::tree::{Flow, call, call_of, fill, flow, name_of, tables_of, walk};
+use super::tree::{EachSelect, call, call_of, fill, name_of, tables_of, walk};
 
 /// Each generator, its number of arguments, and the array whose elements it gives.
 const GENERATORS: [(&str, usize, &str); 10] = [
@@ -76,16 +76,6 @@ pub fn enclose_joins(statement: &mut Statement) -> Result<()> {
             Ok(())
         }),
     )
-}
-
-struct EachSelect(fn(&mut Select) -> Result<()>);
-
-impl VisitorMut for EachSelect {
-    type Break = DataFusionError;
-
-    fn post_visit_select(&mut self, select: &mut Select) -> Flow {
-        flow(self.0(select))
-    }
 }
 
 pub fn is_unnest(table: &TableFactor) -> bool {

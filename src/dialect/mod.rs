@@ -7,11 +7,14 @@ mod aliases;
 mod bitmap_counts;
 mod casts;
 mod clauses;
+mod column_names;
 mod columns;
 mod command;
 mod elements;
 mod functions;
 mod grammar;
+#[cfg(feature = "server")]
+mod headings;
 mod lambda;
 mod lateral;
 #[cfg(feature = "server")]
@@ -29,6 +32,7 @@ mod table_commands;
 pub mod tree;
 mod types;
 mod unnest;
+mod using;
 mod words;
 
 use std::sync::Arc;
@@ -41,9 +45,10 @@ use datafusion::sql::sqlparser::ast;
 
 pub use command::{CatalogCommand, Command, HOME, Listed, TableClauses, TableCommand, TableVerb};
 pub use functions::rewritten_names;
+#[cfg(feature = "server")]
+pub use headings::as_written;
 pub use mode::SqlMode;
 pub use parse::{parse, plain, tokens};
-pub use sources::statement_to_plan;
 #[cfg(feature = "server")]
 pub use words::Words;
 pub use words::is_harmless;
@@ -82,14 +87,26 @@ pub async fn plan(
     aliases::name_fields(&mut statement)?;
     let names = output_names::OutputNames::of(&mut statement, tables);
     columns::ignore_case(&mut statement, tables)?;
+    using::spell_out(&mut statement, tables)?;
+    aliases::tell_apart(&mut statement)?;
     numbers::keep_digits(&mut statement)?;
     functions::expand(&mut statement, state)?;
     elements::rewrite(&mut statement)?;
     aliases::reuse(&mut statement)?;
     lateral::enclose_joins(&mut statement)?;
-    let mut plan = names.restore(statement_to_plan(statement, state).await?)?;
+    let mut plan = names.restore(sources::statement_to_plan(statement, state).await?)?;
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
         view.definition = definition;
     }
     Ok(plan)
+}
+
+/// The same for a statement in DataFusion's own SQL.
+pub async fn plan_plain(
+    mut statement: Statement,
+    tables: &tree::Tables,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    using::spell_out(&mut statement, tables)?;
+    sources::statement_to_plan(statement, state).await
 }

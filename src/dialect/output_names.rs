@@ -7,15 +7,12 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{self, DdlStatement, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::{CopyToSource, Statement};
-use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::{
-    self, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias,
-    TableFactor,
-};
+use datafusion::sql::sqlparser::ast::{self, Query};
 
-use super::tree::{Tables, alias_of, explained, name_of, tables_of};
+use super::column_names::ColumnNames;
+use super::tree::{Tables, explained};
 
-/// The names that a query's columns may have, in their order. A wildcard adds all that it could.
+/// The names that a query's columns may have, in their order.
 #[derive(Default)]
 pub struct OutputNames(Vec<String>);
 
@@ -29,8 +26,7 @@ impl OutputNames {
             },
             _ => None,
         };
-        let mut scope = Scope { tables, named_queries: Vec::new() };
-        Self(query.map(|query| scope.query(query)).unwrap_or_default())
+        Self(query.map(|query| ColumnNames::new(tables).query(query)).unwrap_or_default())
     }
 
     pub fn restore(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -89,118 +85,4 @@ fn query_of(statement: &ast::Statement) -> Option<&Query> {
         ast::Statement::Prepare { statement, .. } => query_of(statement),
         _ => None,
     }
-}
-
-struct Scope<'a> {
-    tables: &'a Tables,
-    /// Those of the WITH clauses in sight, with their columns.
-    named_queries: Vec<(String, Vec<String>)>,
-}
-
-impl Scope<'_> {
-    fn query(&mut self, query: &Query) -> Vec<String> {
-        let outer = self.named_queries.len();
-        for named in query.with.iter().flat_map(|with| &with.cte_tables) {
-            let columns = listed(&named.alias).unwrap_or_else(|| self.query(&named.query));
-            self.named_queries.push((named.alias.name.value.clone(), columns));
-        }
-        let mut body = query.body.as_ref();
-        while let SetExpr::SetOperation { left, .. } = body {
-            body = left;
-        }
-        let columns = match body {
-            SetExpr::Select(select) => self.select(select),
-            SetExpr::Query(query) => self.query(query),
-            _ => Vec::new(),
-        };
-        self.named_queries.truncate(outer);
-        columns
-    }
-
-    fn select(&mut self, select: &Select) -> Vec<String> {
-        let from: Vec<_> = tables_of(select)
-            .into_iter()
-            .map(|table| (name_of(table), self.table(table)))
-            .collect();
-        let columns_of = |qualifier: Option<&ast::Ident>| {
-            let qualifier = qualifier.map(|name| name.value.to_lowercase());
-            let is_meant = move |name: Option<&ast::Ident>| {
-                qualifier.is_none() || name.map(|name| name.value.to_lowercase()) == qualifier
-            };
-            from.iter().filter(move |(name, _)| is_meant(*name)).flat_map(|(_, columns)| columns)
-        };
-        let column = |qualifier, name: &ast::Ident| {
-            let exact = columns_of(qualifier).find(|column| **column == name.value);
-            exact
-                .or_else(|| {
-                    columns_of(qualifier)
-                        .find(|column| column.to_lowercase() == name.value.to_lowercase())
-                })
-                .cloned()
-        };
-        let mut names = Vec::new();
-        for item in &select.projection {
-            match item {
-                SelectItem::ExprWithAlias { alias, .. } => names.push(alias.value.clone()),
-                SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) => {
-                    names.extend(column(None, name))
-                }
-                SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(parts)) => {
-                    if let [.., table, name] = &parts[..] {
-                        names.extend(column(Some(table), name));
-                    }
-                }
-                SelectItem::Wildcard(_) => names.extend(columns_of(None).cloned()),
-                SelectItem::QualifiedWildcard(
-                    SelectItemQualifiedWildcardKind::ObjectName(table),
-                    _,
-                ) => {
-                    names.extend(
-                        columns_of(table.0.last().and_then(|part| part.as_ident())).cloned(),
-                    );
-                }
-                _ => {}
-            }
-        }
-        names
-    }
-
-    fn table(&mut self, table: &TableFactor) -> Vec<String> {
-        if let Some(columns) = alias_of(table).and_then(listed) {
-            return columns;
-        }
-        match table {
-            TableFactor::Derived { subquery, .. } => self.query(subquery),
-            TableFactor::Table { name, .. } => {
-                let Ok(name) = object_name_to_table_reference(name.clone(), true) else {
-                    return Vec::new();
-                };
-                let is_it = |named: &str| {
-                    name.schema().is_none() && named.eq_ignore_ascii_case(name.table())
-                };
-                if let Some((_, columns)) =
-                    self.named_queries.iter().rfind(|(named, _)| is_it(named))
-                {
-                    return columns.clone();
-                }
-                let schemas = self
-                    .tables
-                    .iter()
-                    .filter(|(known, _)| *known == name)
-                    .map(|(_, table)| table.schema());
-                schemas
-                    .flat_map(|schema| {
-                        Vec::from_iter(schema.fields().iter().map(|f| f.name().clone()))
-                    })
-                    .collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-}
-
-/// The columns in `AS t (a, b)`.
-fn listed(alias: &TableAlias) -> Option<Vec<String>> {
-    let names = alias.columns.iter().map(|column| column.name.value.clone());
-    (!alias.columns.is_empty()).then(|| names.collect())
 }

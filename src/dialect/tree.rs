@@ -59,6 +59,17 @@ pub fn walk(
     flow.break_value().map_or(Ok(()), Err)
 }
 
+/// Inner ones come first.
+pub struct EachSelect(pub fn(&mut Select) -> Result<()>);
+
+impl VisitorMut for EachSelect {
+    type Break = DataFusionError;
+
+    fn post_visit_select(&mut self, select: &mut Select) -> Flow {
+        flow(self.0(select))
+    }
+}
+
 /// Past so many parts an expression is not copied, or nested calls could double it again and again.
 const MOST_COPIED: usize = 10_000;
 

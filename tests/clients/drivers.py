@@ -88,6 +88,10 @@ def text_queries(server: Server, _: Path) -> None:
     connection = server.connect(database="public", client_flag=1 << 16)
     ask(connection, "SET time_zone = '+08:00'")
     same(ask(connection, ALL_VALUES), [tuple(VALUES.values())])
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1, 'a', COUNT(*), sum(n) + 1, n, t.n FROM (SELECT 5 n) t GROUP BY n")
+        headings = [column[0] for column in cursor.description]
+        same(headings, ["1", "a", "COUNT(*)", "sum(n) + 1", "n", "n"])
     for mode in ["NO_BACKSLASH_ESCAPES", ""]:
         ask(connection, "SET sql_mode = %s", mode)
         same(ask(connection, "SELECT %s AS s", AWKWARD), [(AWKWARD,)])

@@ -121,6 +121,7 @@ impl Client {
         // Some statements can be planned only with their values, and each run declares its columns.
         let planned = self.session.prepare(&numbered).await.ok();
         let fields = planned.map(|planned| planned.columns().fields().clone()).unwrap_or_default();
+        let fields = dialect::as_written(&fields, sql, self.session.sql_mode());
         Ok(columns::of_prepared(id, parameters, &fields, self.status()))
     }
 
@@ -180,7 +181,9 @@ impl Client {
             Outcome::Done => vec![status().ok(0)],
             Outcome::Count(count) => vec![status().ok(count)],
             Outcome::Rows(rows) => {
-                let head = columns::of_result(rows.schema().fields(), status());
+                let fields =
+                    dialect::as_written(rows.schema().fields(), sql, self.session.sql_mode());
+                let head = columns::of_result(&fields, status());
                 let mut unsent = self.stream(rows, head, format, output).await?;
                 self.state().notices.extend(late_notices.iter().flat_map(LateNotices::get));
                 unsent.push(status().eof());
