@@ -10,10 +10,12 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateMemoryTable, DmlStatement, Expr, LogicalPlan, WriteOp};
 use datafusion::prelude::{DataFrame, lit};
+use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{self, CreateTable, CreateTableLikeKind};
 
 use super::{BehaviorSession, Dialect};
-use crate::dialect::{TableCommand, TableVerb};
+use crate::dialect::{self, Command, SqlMode, TableClauses, TableCommand, TableVerb};
 use crate::tables::{
     Alteration, Definition, Design, OwnTable, Scope, Selection, create_in_memory, own_table,
 };
@@ -22,6 +24,12 @@ fn own<'a>(table: &'a Arc<dyn TableProvider>, name: &TableReference) -> Result<&
     own_table(table.as_ref()).ok_or_else(|| {
         plan_datafusion_err!("this is for tables of CREATE TABLE, and {name} is none")
     })
+}
+
+fn table_to_create(command: &mut Command) -> Option<&mut CreateTable> {
+    let Command::Other(Statement::Statement(sql), _) = command else { return None };
+    let ast::Statement::CreateTable(table) = sql.as_mut() else { return None };
+    Some(table)
 }
 
 pub fn changes_own_table(change: &DmlStatement) -> bool {
@@ -81,6 +89,29 @@ impl BehaviorSession {
             return plan_err!("Table '{name}' already exists");
         }
         self.restore_table(stored, &full_name).await.map(|()| None)
+    }
+
+    /// `CREATE TABLE new LIKE old` as the statement that would make `old`. Any other stays as it is.
+    pub(super) async fn spell_out_like(&self, mut command: Command) -> Result<Command> {
+        let has_design = matches!(&command, Command::Other(_, clauses)
+            if !matches!(&**clauses, TableClauses::Design(design) if *design == Design::default()));
+        let Some(new) = table_to_create(&mut command).filter(|_| !has_design) else {
+            return Ok(command);
+        };
+        let Some(CreateTableLikeKind::Plain(like)) =
+            new.like.take_if(|like| matches!(like, CreateTableLikeKind::Plain(_)))
+        else {
+            return Ok(command);
+        };
+        let name = object_name_to_table_reference(like.name, true)?;
+        let old = self.context.table_provider(name.clone()).await?;
+        let sql = own(&old, &name).map(|_| old.get_table_definition().unwrap_or_default())?;
+        let depth = self.context.copied_config().options().sql_parser.recursion_limit.get();
+        let mut copy = dialect::parse(sql, SqlMode::default(), &self.catalogs.home, depth)?;
+        if let Some(table) = table_to_create(&mut copy) {
+            *table = CreateTable { columns: std::mem::take(&mut table.columns), ..new.clone() };
+        }
+        Ok(copy)
     }
 
     pub(super) async fn add_columns(&self, new: CreateMemoryTable, design: Design) -> Result<()> {

@@ -83,7 +83,7 @@ impl BehaviorSession {
         let mut command = self.parse(sql)?;
         self.restoring.iter().for_each(|kept| kept.complete(&mut command));
         self.restore(sql, notices).await?;
-        let (statement, clauses) = match command {
+        let (statement, clauses) = match self.spell_out_like(command).await? {
             Command::Catalog(command) => {
                 self.policy.check_command(&command)?;
                 return Ok(Action::Catalog(command));
@@ -141,7 +141,9 @@ impl BehaviorSession {
             let tables = tree::tables(&statement, &state).await?;
             let plan = match self.dialect {
                 Dialect::Doris => dialect::plan(statement.clone(), &tables, &state).await,
-                Dialect::DataFusion => dialect::statement_to_plan(statement.clone(), &state).await,
+                Dialect::DataFusion => {
+                    dialect::plan_plain(statement.clone(), &tables, &state).await
+                }
             };
             if !paths.revise(plan.as_ref().ok(), &state).await? {
                 let remarks = tables.iter().flat_map(|(_, table)| lake::remarks(table.as_ref()));

@@ -39,6 +39,7 @@ pub trait Database: Send + Sync {
     /// Texts by their keys, for what has no rows of its own.
     async fn definitions(&self) -> Result<HashMap<String, String>>;
 
-    /// Sets or removes some of them, in one commit.
-    async fn define(&self, changes: &[(String, Option<String>)]) -> Result<()>;
+    /// Sets or removes some of them, in one commit. `false` if one is there already, and is
+    /// not to be replaced.
+    async fn define(&self, changes: &[(String, Option<String>)], replaces: bool) -> Result<bool>;
 }

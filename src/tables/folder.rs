@@ -145,11 +145,14 @@ impl Database for Folder {
         Ok(snapshot.map(|snapshot| snapshot.definition().properties.clone()).unwrap_or_default())
     }
 
-    async fn define(&self, changes: &[(String, Option<String>)]) -> Result<()> {
+    async fn define(&self, changes: &[(String, Option<String>)], replaces: bool) -> Result<bool> {
         loop {
             let base = self.catalog.snapshot().await?;
             let old =
                 base.as_ref().map(|base| base.definition().properties.clone()).unwrap_or_default();
+            if !replaces && changes.iter().any(|(key, _)| old.contains_key(key)) {
+                return Ok(false);
+            }
             let mut properties = old.clone();
             for (key, text) in changes {
                 match text {
@@ -158,14 +161,14 @@ impl Database for Folder {
                 };
             }
             if properties == old {
-                return Ok(());
+                return Ok(true);
             }
             let schema = Arc::new(Schema::new(vec![Field::new("unused", DataType::Boolean, true)]));
             let definition =
                 Some(delta::Definition { schema, partition_columns: Vec::new(), properties });
             let change = Change { operation: Operation::Alter, definition, ..Change::default() };
             if self.catalog.commit(base.as_deref(), change).await? == Outcome::Committed {
-                return Ok(());
+                return Ok(true);
             }
         }
     }

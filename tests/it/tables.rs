@@ -94,6 +94,20 @@ async fn secrets_are_not_kept() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn of_racing_views_of_one_name_one_is_made() {
+    let folder = tempfile::tempdir().unwrap();
+    let sessions = futures::future::join_all((0..4).map(|_| open(folder.path()))).await;
+    let create = async |(number, session): (usize, &BehaviorSession)| {
+        session.sql(&format!("CREATE VIEW v AS SELECT {number}")).await.ok().map(|_| number)
+    };
+    let made = futures::future::join_all(sessions.iter().enumerate().map(create)).await;
+    let [winner] = Vec::from_iter(made.iter().flatten())[..] else { panic!("{made:?}") };
+    for session in &sessions {
+        assert_eq!(run(session, "SELECT * FROM v").await, winner.to_string());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn racing_writers_lose_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let script = "CREATE TABLE log (n INT) DUPLICATE KEY (n); CREATE TABLE sums (k INT, n INT SUM) AGGREGATE KEY (k)";

@@ -88,7 +88,7 @@ impl Job {
         (self.state, self.reason, self.changed) = (state, reason.into(), now());
         let json = serde_json::to_string(self).map_err(|error| exec_datafusion_err!("{error}"))?;
         let key = format!("{KEY}{}", serde_json::json!([self.database, self.name]));
-        session.database()?.define(&[(key, Some(json))]).await
+        session.database()?.define(&[(key, Some(json))], true).await.map(drop)
     }
 
     pub fn table_name(&self) -> TableName {
