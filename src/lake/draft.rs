@@ -15,7 +15,6 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::future;
 
-use super::download::SmallFiles;
 use super::factory::{describe, open_path, path_statement};
 use super::file::FoundFile;
 use super::kind::FormatKind;
@@ -64,10 +63,9 @@ pub async fn draft_path(
         _ => None,
     };
     let sample = ends.or_else(|| (!listings.is_complete()).then(|| files.clone()));
-    let small_files = SmallFiles::new(listings.locations()[0].is_local(), session);
     let (locations, first) = (listings.locations(), Vec::from_iter(files.first().cloned()));
     // The search for a log above the path need not hold up the columns.
-    let table = with_columns(Begun { listings, small_files }, files, sample, session);
+    let table = with_columns(Begun::new(listings, session), files, sample, session);
     let (refusal, table) = future::join(refuse_parts(&locations, &first, session), table).await;
     Ok(Arc::new(refusal.and(table)?))
 }

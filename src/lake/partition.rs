@@ -9,6 +9,8 @@ use datafusion::catalog::Session;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
+use datafusion::logical_expr::TableProviderFilterPushDown;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::prelude::Expr;
@@ -19,6 +21,21 @@ use super::text::{Cell, Guess, Spelling, convert};
 
 /// How Hive writes NULL in a folder's name.
 pub const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// Whether the values of the partition `columns` alone decide a `filter`.
+pub fn decide(columns: &[FieldRef], filter: &Expr) -> bool {
+    let names = Vec::from_iter(columns.iter().map(|column| column.name().as_str()));
+    !names.is_empty() && expr_applicable_for_cols(&names, filter)
+}
+
+/// What a table with these partition `columns` does with each filter: others only rule files out.
+pub fn pushdown(columns: &[FieldRef], filters: &[&Expr]) -> Vec<TableProviderFilterPushDown> {
+    let support = |filter: &&Expr| match decide(columns, filter) {
+        true => TableProviderFilterPushDown::Exact,
+        false => TableProviderFilterPushDown::Inexact,
+    };
+    filters.iter().map(support).collect()
+}
 
 fn pairs(folders: &[String]) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
     let pairs = folders.iter().filter_map(|folder| folder.split_once('='));

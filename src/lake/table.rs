@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, ScalarValue, plan_err, project_schema};
 use datafusion::datasource::file_format::FileFormat;
-use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
 use datafusion::datasource::listing::{ListingTableUrl, PartitionedFile};
 use datafusion::datasource::physical_plan::{
     FileGroup, FileOutputMode, FileScanConfigBuilder, FileSinkConfig,
@@ -49,7 +49,7 @@ pub struct LakeTable {
     pub write_order: Vec<Vec<SortExpr>>,
     pub defaults: HashMap<String, Expr>,
     pub definition: Option<String>,
-    /// What the statement that opened the table has read of it, until its first scan takes over.
+    /// What the statement that opened the table has read of it.
     pub begun: Mutex<Option<Begun>>,
     /// The files that the columns of a [draft](super::draft) come from.
     pub sample: Option<Vec<FoundFile>>,
@@ -59,6 +59,15 @@ pub struct LakeTable {
 pub struct Begun {
     pub listings: Listings,
     pub small_files: Arc<SmallFiles>,
+    /// The start of the query that has scanned this. Its other scans share the listings.
+    scanned: Option<DateTime<Utc>>,
+}
+
+impl Begun {
+    pub fn new(listings: Listings, session: &dyn Session) -> Self {
+        let small_files = SmallFiles::new(listings.locations()[0].is_local(), session);
+        Self { listings, small_files, scanned: None }
+    }
 }
 
 impl LakeTable {
@@ -72,11 +81,15 @@ impl LakeTable {
 
     /// Takes over what has been read, or else starts afresh.
     pub async fn begin(&self, session: &dyn Session) -> Result<Begun> {
-        if let Some(begun) = self.begun().take() {
-            return Ok(begun);
+        let query = session.execution_props().query_execution_start_time;
+        let begun = self
+            .begun()
+            .take()
+            .filter(|begun| begun.scanned.is_none_or(|_| begun.scanned == query));
+        match begun {
+            Some(begun) => Ok(begun),
+            None => Ok(Begun::new(Listings::begin(&self.locations, session).await?, session)),
         }
-        let small_files = SmallFiles::new(self.locations[0].is_local(), session);
-        Ok(Begun { listings: Listings::begin(&self.locations, session).await?, small_files })
     }
 
     /// Leaves what has been read to the next scan.
@@ -92,8 +105,11 @@ impl LakeTable {
         session: &dyn Session,
     ) -> Result<Vec<(FoundFile, Vec<ScalarValue>)>> {
         let columns = self.schema.table_partition_cols();
-        let filters: Vec<_> =
-            filters.iter().filter(|filter| self.reads_only_partitions(filter)).cloned().collect();
+        let filters: Vec<_> = filters
+            .iter()
+            .filter(|filter| partition::decide(self.schema.table_partition_cols(), filter))
+            .cloned()
+            .collect();
         listings
             .list(|folders| partition::may_pass(folders, columns, &filters, session), session)
             .await?;
@@ -108,15 +124,15 @@ impl LakeTable {
         filters: &[Expr],
         session: &dyn Session,
     ) -> Result<(Vec<PartitionedFile>, Arc<SmallFiles>)> {
-        let Begun { mut listings, small_files } = self.begin(session).await?;
+        // A table that outlives its statement may meet a host that never starts another query.
+        let is_of_a_statement = self.begun().is_some();
+        let Begun { mut listings, small_files, .. } = self.begin(session).await?;
         let files = self.files_of(&mut listings, filters, session).await?;
+        let scanned = session.execution_props().query_execution_start_time;
+        if is_of_a_statement && scanned.is_some() {
+            self.resume(Begun { scanned, ..Begun::new(listings, session) });
+        }
         Ok((files.into_iter().map(partition::partitioned).collect(), small_files))
-    }
-
-    fn reads_only_partitions(&self, filter: &Expr) -> bool {
-        let columns = self.schema.table_partition_cols();
-        let names: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
-        !names.is_empty() && expr_applicable_for_cols(&names, filter)
     }
 }
 
@@ -142,11 +158,7 @@ impl TableProvider for LakeTable {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match self.reads_only_partitions(filter) {
-            true => TableProviderFilterPushDown::Exact,
-            false => TableProviderFilterPushDown::Inexact,
-        };
-        Ok(filters.iter().map(support).collect())
+        Ok(partition::pushdown(self.schema.table_partition_cols(), filters))
     }
 
     async fn scan(

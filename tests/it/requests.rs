@@ -131,6 +131,10 @@ async fn a_statement_lists_once_and_requests_a_small_file_once() {
         assert_eq!((store.count(&format!("LIST {folder};")), store.count("GET")), (1, 100));
         assert!(store.most_in_flight.load(SeqCst) >= 32);
     }
+    store.forget();
+    let sql = "SELECT sum(r[1]) FROM (SELECT retention(n = 7) AS r FROM 'far://b/p/' GROUP BY n)";
+    lake.gives(sql, "1").await;
+    assert_eq!(store.count("LIST p;"), 1, "a second scan finds out whether there is any user");
 }
 
 #[tokio::test]

@@ -11,14 +11,14 @@ mod vector;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Fields, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{ColumnStatistics, Result, Statistics, plan_datafusion_err};
-use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::partition;
 use super::sorted::Layout;
 pub use file::{DataFile, DeletedRows, outer_bounds, outside_the_folder};
 pub use mapping::{StoredColumn, adapter, always_adapting};
@@ -109,13 +109,8 @@ impl ListedTable {
         })
     }
 
-    fn partition_fields(&self) -> impl Iterator<Item = &FieldRef> {
-        self.partition_columns.iter().map(|&column| &self.schema.fields()[column])
-    }
-
-    fn reads_only_partitions(&self, filter: &Expr) -> bool {
-        let names = Vec::from_iter(self.partition_fields().map(|field| field.name().as_str()));
-        !names.is_empty() && expr_applicable_for_cols(&names, filter)
+    fn partition_fields(&self) -> Fields {
+        self.partition_columns.iter().map(|&column| self.schema.fields()[column].clone()).collect()
     }
 }
 
@@ -133,11 +128,7 @@ impl TableProvider for ListedTable {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match self.reads_only_partitions(filter) {
-            true => TableProviderFilterPushDown::Exact,
-            false => TableProviderFilterPushDown::Inexact,
-        };
-        Ok(filters.iter().map(support).collect())
+        Ok(partition::pushdown(&self.partition_fields(), filters))
     }
 
     async fn scan(

@@ -21,14 +21,16 @@ impl ListedTable {
         if self.files.is_empty() {
             return Ok(Vec::new());
         }
-        let (on_partitions, others): (Vec<_>, Vec<_>) =
-            filters.iter().cloned().partition(|filter| self.reads_only_partitions(filter));
+        let (on_partitions, others): (Vec<_>, Vec<_>) = filters
+            .iter()
+            .cloned()
+            .partition(|filter| partition::decide(&self.partition_fields(), filter));
         let values = (0..self.partition_columns.len()).map(|column| {
             ScalarValue::iter_to_array(self.files.iter().map(|file| file.partition[column].clone()))
         });
-        let (fields, values) = (self.partition_fields().cloned(), values.collect::<Result<_>>()?);
+        let (fields, values) = (self.partition_fields(), values.collect::<Result<_>>()?);
         let mut may_match =
-            partition::passes(fields.collect(), values, on_partitions, self.files.len(), session)?;
+            partition::passes(fields, values, on_partitions, self.files.len(), session)?;
 
         let schema = DFSchema::try_from(self.schema.clone())?;
         let bounds = Bounds { schema: &self.schema, files: &self.files };

@@ -44,7 +44,7 @@ impl ListedTable {
         }
         let stored = Schema::new(Fields::from_iter(stored.map(|column| fields[column].clone())));
         let schema = TableSchema::builder(Arc::new(stored))
-            .with_table_partition_cols(Fields::from_iter(self.partition_fields().cloned()));
+            .with_table_partition_cols(self.partition_fields());
         (schema.build(), places)
     }
 
