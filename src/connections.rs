@@ -10,8 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::Request;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, Request};
 use axum::serve::Listener;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 use futures::FutureExt;
 use futures::future::{Either, ok, select};
 use hyper::body::Incoming;
@@ -162,4 +165,12 @@ async fn converse<S: AsyncRead + AsyncWrite + Unpin + 'static>(
         connection.as_mut().graceful_shutdown();
         let _ = tokio::time::timeout(PATIENCE, connection).await;
     }
+}
+
+/// The user and the password of Basic authentication.
+pub fn basic_login(headers: &HeaderMap) -> Option<[Vec<u8>; 2]> {
+    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let login = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    let colon = memchr::memchr(b':', &login).filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some([login[..colon].into(), login[colon + 1..].into()])
 }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::header::{HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use datafusion::common::{Result, plan_err};
 use subtle::ConstantTimeEq;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
+
+use crate::connections::basic_login;
 
 /// After a wrong password, no other is checked for this long.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -41,7 +41,8 @@ impl Guard {
     }
 
     async fn admits(&self, headers: &HeaderMap) -> bool {
-        let Some(given) = basic_password(headers) else { return false };
+        // The user's name does not count.
+        let Some([_, given]) = basic_login(headers) else { return false };
         let mut next_check = self.next_check.lock().await;
         sleep_until(*next_check).await;
         let is_right = bool::from(given.ct_eq(self.password.as_bytes()));
@@ -65,14 +66,6 @@ pub async fn protect(State(guard): State<Arc<Guard>>, request: Request, next: Ne
         (StatusCode::UNAUTHORIZED, challenge, advice).into_response()
     };
     (HEADERS, response).into_response()
-}
-
-/// The user's name does not count.
-fn basic_password(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let login = BASE64_STANDARD.decode(encoded.trim()).ok()?;
-    let colon = login.iter().position(|&byte| byte == b':')?;
-    scheme.eq_ignore_ascii_case("basic").then(|| login[colon + 1..].to_vec())
 }
 
 /// A browser sends the password that it remembers along with any site's request. It says whose request

@@ -9,15 +9,11 @@ use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Path, RawQuery, State};
-use axum::http::header::{
-    AUTHORIZATION, CONTENT_TYPE, HOST, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
-};
+use axum::http::header::{CONTENT_TYPE, HOST, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 use axum::{Extension, Router};
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use datafusion::common::Result;
 use serde::Serialize;
 use tokio::net::TcpListener;
@@ -92,13 +88,6 @@ impl IntoResponse for LoadReply {
     }
 }
 
-fn role(host: &Host, headers: &HeaderMap) -> Option<Role> {
-    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let login = BASE64_STANDARD.decode(encoded.trim()).ok()?;
-    let colon = memchr::memchr(b':', &login).filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    host.logins.check(&login[..colon], &login[colon + 1..])
-}
-
 async fn load(
     State(loads): State<Arc<StreamLoads>>,
     Extension(client): Extension<Arc<Client>>,
@@ -108,7 +97,8 @@ async fn load(
 ) -> Response {
     let refusal =
         |message: &str| LoadReply { status: "Fail", message: message.into(), ..Default::default() };
-    match role(&loads.host, &headers) {
+    let login = connections::basic_login(&headers);
+    match login.and_then(|[user, password]| loads.host.logins.check(&user, &password)) {
         Some(Role::Root) => client.hold_until_reply(),
         Some(Role::Reader) => {
             return (StatusCode::FORBIDDEN, refusal("this login is read-only")).into_response();
