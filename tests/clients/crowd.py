@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""64 connections run mixed queries beside loads, under a memory limit and across kills.
+"""64 connections run mixed queries beside each kind of load, under a memory limit and across kills.
 
     crowd.py PATH/TO/behavior-cli
 
 Each load is a batch of users who all finish a funnel, so any answer shows whether it saw only whole
-batches, each once.
+batches, each once. The shell needs the feature kafka. Kafka is librdkafka's mock cluster, inside
+this process.
 """
 
 import base64
@@ -15,11 +16,13 @@ import random
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import confluent_kafka
 import pymysql
 from serving import PASSWORD, Server, ask, serve
 
@@ -31,12 +34,22 @@ TOO_LARGE = "SELECT count(*) FROM range(9000000) a JOIN range(9000000) b ON a.va
 
 batches = itertools.count()
 acknowledged: set[int] = set()
+published: set[int] = set()
+kafka = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 3})
+[BROKER] = [f"{at.host}:{at.port}" for at in kafka.list_topics(timeout=60).brokers.values()]
+JOB = f"""CREATE ROUTINE LOAD feed ON events PROPERTIES ('max_batch_interval' = '1')
+  FROM KAFKA ('kafka_broker_list' = '{BROKER}', 'kafka_topic' = 'events',
+    'property.kafka_default_offsets' = 'OFFSET_BEGINNING')"""
 
 
 def rows_of(batch: int) -> list[tuple[int, int, int, str]]:
     return [
         (batch, uid, ts, step) for uid in range(USERS) for ts, step in enumerate(["view", "buy"])
     ]
+
+
+def text_of(batch: int) -> str:
+    return "".join("\t".join(map(str, row)) + "\n" for row in rows_of(batch))
 
 
 def insert(_: Server, connection: Any) -> None:
@@ -47,13 +60,32 @@ def insert(_: Server, connection: Any) -> None:
 
 def stream_load(server: Server, _: Any) -> None:
     batch, request = next(batches), http.client.HTTPConnection("127.0.0.1", server.http)
-    body = "".join("\t".join(map(str, row)) + "\n" for row in rows_of(batch))
     login = "Basic " + base64.b64encode(f"root:{PASSWORD}".encode()).decode()
     headers = {"Authorization": login, "label": f"batch{batch}"}
-    request.request("PUT", "/api/public/events/_stream_load", body, headers)
+    request.request("PUT", "/api/public/events/_stream_load", text_of(batch), headers)
     reply = json.load(request.getresponse())
     assert reply["Status"] == "Success", reply
     acknowledged.add(batch)
+
+
+def publish() -> None:
+    batch = next(batches)
+    kafka.produce("events", text_of(batch))
+    assert kafka.flush(60) == 0
+    published.add(batch)
+
+
+def wait_for_published(connection: Any) -> None:
+    wanted, deadline = published.copy(), time.monotonic() + 300
+    while missing := wanted - {row[0] for row in ask(connection, "SELECT batch FROM events")}:
+        assert time.monotonic() < deadline, (missing, ask(connection, "SHOW ROUTINE LOAD"))
+        time.sleep(0.2)
+
+
+def routine_load(_: Server, connection: Any) -> None:
+    """Leaves a batch on its way, for a kill to find."""
+    wait_for_published(connection)
+    publish()
 
 
 def counts(_: Server, connection: Any) -> None:
@@ -87,7 +119,8 @@ def crowd(server: Server) -> None:
     killed, progress = threading.Event(), threading.Semaphore(0)
 
     def work(number: int) -> None:
-        own: list[Callable[[Server, Any], None]] = [insert, stream_load, stream_load, too_large]
+        own: list[Callable[[Server, Any], None]] = [insert, stream_load, stream_load]
+        own += [routine_load, routine_load, too_large]
         steps = own[number : number + 1] or [counts, funnel, long_result]
         choose = random.Random(number).choice
         try:
@@ -114,15 +147,21 @@ def crowd(server: Server) -> None:
 
 
 def main() -> None:
-    table = "CREATE TABLE IF NOT EXISTS events (batch INT, uid INT, ts BIGINT, event TEXT)"
+    table = "CREATE TABLE events (batch INT, uid INT, ts BIGINT, event TEXT)"
+    flags = ["--memory-limit", "256m", "--allow", f"kafka://{BROKER}"]
+    publish()
     with tempfile.TemporaryDirectory() as folder:
         for start in range(KILLS + 1):
-            with serve(sys.argv[1], Path(folder), "--memory-limit", "256m") as server:
-                ask(connection := server.connect(), table)
-                counts(server, connection)
+            with serve(sys.argv[1], Path(folder), *flags) as server:
+                connection = server.connect()
+                for sql in [table, JOB] if start == 0 else []:
+                    ask(connection, sql)
                 if start < KILLS:
                     crowd(server)
-    print(f"crowd: ok, with {len(acknowledged)} loads")
+                else:
+                    wait_for_published(connection)
+                    counts(server, connection)
+    print(f"crowd: ok, with {len(acknowledged)} loads and {len(published)} messages")
 
 
 if __name__ == "__main__":
