@@ -44,13 +44,13 @@ def with_tables(sql: str, events: str, users: str) -> str:
     )
 
 
-def shell(cli: str, sql: str) -> Rows:
+def shell(cli: str, sql: str, flags: tuple[str, ...] = ()) -> Rows:
     script = f"SET datafusion.execution.target_partitions = 2; {sql}"
     run = subprocess.run(
-        [cli, "--quiet", "--format", "json", "-c", script], capture_output=True, text=True
+        [cli, *flags, "--quiet", "--format", "json", "-c", script], capture_output=True, text=True
     )
     if run.returncode:
-        return [[f"the shell failed: {run.stderr.strip()[-200:]}"]]
+        sys.exit(f"the shell failed: {run.stderr.strip()[-300:]}")
     rows: Rows = json.loads(
         run.stdout.strip().split("\n")[-1], object_pairs_hook=lambda pairs: [v for _, v in pairs]
     )
