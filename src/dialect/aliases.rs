@@ -1,76 +1,21 @@
-//! The names that a SELECT gives its own columns: a field is headed by its name, a repeated column
-//! gets another, and an alias may be used in later columns and in WHERE.
-
-use std::collections::HashSet;
+//! The names that a SELECT gives its own columns: a field is headed by its name, and an alias may be
+//! used in later columns and in WHERE.
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, Select, SelectItem, Value, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Ident, Select, SelectItem, VisitorMut};
 
 use super::functions::typed_call;
 use super::tree::{
-    EachSelect, Flow, copy, flow, for_each_expr, name_of, replace_names, tables_of, walk,
+    EachSelect, Flow, copy, flow, is_alike, name_of, replace_names, tables_of, walk,
 };
 
 pub fn name_fields(statement: &mut Statement) -> Result<()> {
     walk(statement, &mut FieldNames)
 }
 
-/// DataFusion refuses two columns of one name, and to it a cast does not change a name.
-pub fn tell_apart(statement: &mut Statement) -> Result<()> {
-    walk(statement, &mut EachSelect(tell_apart_in))
-}
-
-fn tell_apart_in(select: &mut Select) -> Result<()> {
-    let is_star =
-        |item: &SelectItem| matches!(item, SelectItem::Wildcard(all) if all.to_string().is_empty());
-    let has_star = select.projection.iter().any(is_star);
-    let (mut taken, mut unnamed) = (HashSet::new(), Vec::new());
-    for (at, item) in select.projection.iter().enumerate() {
-        match item {
-            SelectItem::ExprWithAlias { alias, .. } => {
-                taken.insert(alias.value.to_lowercase());
-            }
-            SelectItem::UnnamedExpr(expr) => unnamed.push((at, expr.clone())),
-            _ => {}
-        }
-    }
-    let is_name = |expr: &Expr| matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-    // A plain column keeps its name, wherever it stands.
-    unnamed.sort_by_key(|(_, expr)| !is_name(expr));
-    let (aliases, mut seen) = (taken.clone(), HashSet::new());
-    for (at, expr) in unnamed {
-        let (mut bare, name) = (expr.clone(), last_name(&select.projection[at]).cloned());
-        for_each_expr(&mut bare, |part| {
-            if let Expr::Cast { expr: inner, .. } | Expr::Nested(inner) = part {
-                *part = std::mem::replace(inner.as_mut(), Expr::value(Value::Null));
-            }
-            Ok(())
-        })?;
-        let is_alias =
-            name.as_ref().is_some_and(|name| aliases.contains(&name.value.to_lowercase()));
-        if !(is_alias || has_star && is_name(&bare)) && seen.insert(bare.clone()) {
-            continue;
-        }
-        let mut alias = name.as_ref().map_or_else(|| expr.to_string(), |name| name.value.clone());
-        // Only with a cast does the text differ from the name that is taken.
-        if bare == expr || !taken.insert(alias.to_lowercase()) {
-            alias = format!("{alias}_{}", at + 1);
-        }
-        select.projection[at] =
-            SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', alias) };
-    }
-    Ok(())
-}
-
 pub fn reuse(statement: &mut Statement) -> Result<()> {
     walk(statement, &mut EachSelect(reuse_in))
-}
-
-fn is_same(a: &Ident, b: &Ident) -> bool {
-    a.value.eq_ignore_ascii_case(&b.value)
 }
 
 struct FieldNames;
@@ -113,13 +58,13 @@ impl VisitorMut for FieldNames {
         for item in &mut select.projection {
             let is_field = match &*item {
                 SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
-                    !matches!(&parts[..], [.., table, _] if tables.iter().any(|own| is_same(own, table)))
+                    !matches!(&parts[..], [.., table, _] if tables.iter().any(|own| is_alike(own, table)))
                 }
                 SelectItem::UnnamedExpr(expr) => matches!(expr, Expr::CompoundFieldAccess { .. }),
                 _ => false,
             };
             let is_free =
-                |name: &&Ident| taken.iter().filter(|other| is_same(other, name)).count() == 1;
+                |name: &&Ident| taken.iter().filter(|other| is_alike(other, name)).count() == 1;
             if let Some(alias) = last_name(item).filter(|name| is_field && is_free(name)).cloned()
                 && let SelectItem::UnnamedExpr(expr) = item
             {
@@ -135,7 +80,7 @@ fn reuse_in(select: &mut Select) -> Result<()> {
     let resolve = |expr: &mut Expr, earlier: &[(&Ident, &Expr)]| {
         replace_names(expr, |parts| {
             let found =
-                earlier.iter().find(|(alias, _)| matches!(parts, [name] if is_same(name, alias)));
+                earlier.iter().find(|(alias, _)| matches!(parts, [name] if is_alike(name, alias)));
             let Some((_, value)) = found else { return Ok(None) };
             Ok(Some(typed_call("_column_or", [Expr::Identifier(parts[0].clone()), copy(value)?])))
         })

@@ -26,6 +26,7 @@ mod operators;
 mod output_names;
 mod parse;
 mod pivot;
+mod repeated_columns;
 mod sources;
 mod table_clauses;
 mod table_commands;
@@ -88,7 +89,7 @@ pub async fn plan(
     let names = output_names::OutputNames::of(&mut statement, tables);
     columns::ignore_case(&mut statement, tables)?;
     using::spell_out(&mut statement, tables)?;
-    aliases::tell_apart(&mut statement)?;
+    repeated_columns::tell_apart(&mut statement)?;
     numbers::keep_digits(&mut statement)?;
     functions::expand(&mut statement, state)?;
     elements::rewrite(&mut statement)?;

@@ -7,6 +7,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result, TableReference, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
     FunctionArguments, Ident, ObjectName, Query, Select, Subscript, TableAlias, TableFactor,
@@ -181,7 +182,8 @@ pub fn for_each_expr(expr: &mut Expr, change: impl FnMut(&mut Expr) -> Result<()
     visit(expr, &mut Each(change))
 }
 
-/// Lets `resolve` replace each name, such as `a` or `t.a.b`, outside subqueries.
+/// Lets `resolve` replace each name, such as `a` or `t.a.b`, outside subqueries. The variables
+/// of a lambda inside `expr` stay.
 pub fn replace_names(
     expr: &mut Expr,
     resolve: impl FnMut(&[Ident]) -> Result<Option<Expr>>,
@@ -189,6 +191,7 @@ pub fn replace_names(
     struct Names<F> {
         resolve: F,
         open_queries: usize,
+        variables: Vec<Ident>,
     }
     impl<F: FnMut(&[Ident]) -> Result<Option<Expr>>> VisitorMut for Names<F> {
         type Break = DataFusionError;
@@ -207,19 +210,38 @@ pub fn replace_names(
             if let Expr::CompoundFieldAccess { root, access_chain } = expr {
                 separate_fields(root, access_chain);
             }
+            self.variables.extend(variables(expr).cloned());
             Flow::Continue(())
         }
 
         fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
-            let parts = name_parts(expr).filter(|_| self.open_queries == 0);
+            self.variables.truncate(self.variables.len() - variables(expr).count());
+            let is_free = |name: &Ident| !self.variables.iter().any(|bound| is_alike(bound, name));
+            let parts =
+                name_parts(expr).filter(|parts| self.open_queries == 0 && is_free(&parts[0]));
             let replacement = parts.map(&mut self.resolve).transpose().map(Option::flatten);
             flow(replacement.map(|found| found.into_iter().for_each(|found| *expr = found)))
         }
     }
-    visit(expr, &mut Names { resolve, open_queries: 0 })
+    visit(expr, &mut Names { resolve, open_queries: 0, variables: Vec::new() })
 }
 
-fn name_parts(expr: &Expr) -> Option<&[Ident]> {
+fn variables(expr: &Expr) -> impl Iterator<Item = &Ident> {
+    let lambda = if let Expr::Lambda(lambda) = expr { Some(lambda) } else { None };
+    lambda.into_iter().flat_map(|lambda| lambda.params.iter()).map(|parameter| &parameter.name)
+}
+
+/// Whether two names differ at most in letter case and quotes.
+pub fn is_alike(a: &Ident, b: &Ident) -> bool {
+    a.value.eq_ignore_ascii_case(&b.value)
+}
+
+/// A name as DataFusion will read it, in quotes.
+pub fn normalized(name: &Ident) -> Ident {
+    Ident::with_quote('"', IdentNormalizer::new(true).normalize(name.clone()))
+}
+
+pub fn name_parts(expr: &Expr) -> Option<&[Ident]> {
     match expr {
         Expr::Identifier(name) => Some(std::slice::from_ref(name)),
         Expr::CompoundIdentifier(parts) => Some(parts),

@@ -82,10 +82,8 @@ impl LakeTable {
     /// Takes over what has been read, or else starts afresh.
     pub async fn begin(&self, session: &dyn Session) -> Result<Begun> {
         let query = session.execution_props().query_execution_start_time;
-        let begun = self
-            .begun()
-            .take()
-            .filter(|begun| begun.scanned.is_none_or(|_| begun.scanned == query));
+        let begun =
+            self.begun().take().filter(|begun| begun.scanned.is_none_or(|at| Some(at) == query));
         match begun {
             Some(begun) => Ok(begun),
             None => Ok(Begun::new(Listings::begin(&self.locations, session).await?, session)),

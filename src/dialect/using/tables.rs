@@ -1,16 +1,14 @@
 //! The tables of a FROM clause, and the keys that its joins make one column of two.
 
 use datafusion::common::{Result, plan_err};
-use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, ExceptSelectItem, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator,
-    ObjectName, ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, TableAlias, TableFactor, TableWithJoins, Value,
+    BinaryOperator, ExceptSelectItem, ExcludeSelectItem, Expr, Ident, JoinConstraint, ObjectName,
+    ReplaceSelectElement, ReplaceSelectItem, SelectItem, SelectItemQualifiedWildcardKind, Value,
     WildcardAdditionalOptions,
 };
 
-use crate::dialect::column_names::{ColumnNames, UNKNOWN};
-use crate::dialect::tree::{alias_of, call_of, copy, replace_names};
+use crate::dialect::column_names::UNKNOWN;
+use crate::dialect::tree::{call_of, copy, normalized, replace_names};
 
 #[derive(Clone, Default)]
 pub struct JoinedTables(Vec<JoinedTable>);
@@ -37,43 +35,17 @@ pub enum KeptRows {
     OnlyRight,
 }
 
-pub fn parts(join: &mut JoinOperator) -> (KeptRows, Option<&mut JoinConstraint>) {
-    use JoinOperator::*;
-    match join {
-        Join(on) | Inner(on) => (KeptRows::Matched, Some(on)),
-        Left(on) | LeftOuter(on) => (KeptRows::Left, Some(on)),
-        Right(on) | RightOuter(on) => (KeptRows::Right, Some(on)),
-        FullOuter(on) => (KeptRows::Both, Some(on)),
-        LeftSemi(on) | LeftAnti(on) => (KeptRows::OnlyLeft, Some(on)),
-        RightSemi(on) | RightAnti(on) => (KeptRows::OnlyRight, Some(on)),
-        _ => (KeptRows::Matched, None),
+impl KeptRows {
+    pub fn is_outer(self) -> bool {
+        matches!(self, Self::Left | Self::Right | Self::Both)
     }
 }
 
-/// The kinds of the joins that have USING or NATURAL.
-fn sharing_joins(from: &mut TableWithJoins, found: &mut Vec<KeptRows>) {
-    let mut tables = vec![&mut from.relation];
-    for join in &mut from.joins {
-        tables.push(&mut join.relation);
-        if let (kept, Some(JoinConstraint::Using(_) | JoinConstraint::Natural)) =
-            parts(&mut join.join_operator)
-        {
-            found.push(kept);
-        }
-    }
-    for table in tables {
-        if let TableFactor::NestedJoin { table_with_joins, .. } = table {
-            sharing_joins(table_with_joins, found);
-        }
-    }
+pub fn is_same(a: &Ident, b: &Ident) -> bool {
+    normalized(a) == normalized(b)
 }
 
-fn is_same(a: &Ident, b: &Ident) -> bool {
-    let normal = |name: &Ident| IdentNormalizer::new(true).normalize(name.clone());
-    normal(a) == normal(b)
-}
-
-fn idents(name: &ObjectName) -> impl Iterator<Item = Ident> {
+pub fn idents(name: &ObjectName) -> impl Iterator<Item = Ident> {
     name.0.iter().filter_map(|part| part.as_ident().cloned())
 }
 
@@ -96,7 +68,7 @@ impl JoinedTable {
         self.shown.retain(|(shown, _)| !is_same(shown, key));
         match value {
             Some(value) => self.shown.push((key.clone(), value)),
-            None => self.hidden.push(key.clone()),
+            None => self.hidden.push(normalized(key)),
         }
     }
 
@@ -106,7 +78,11 @@ impl JoinedTable {
         }
         let replaced = self.shown.iter().filter(|(key, value)| *value != self.column(key));
         let items = Vec::from_iter(replaced.cloned().map(|(column_name, expr)| {
-            Box::new(ReplaceSelectElement { expr, column_name, as_keyword: true })
+            Box::new(ReplaceSelectElement {
+                expr,
+                column_name: normalized(&column_name),
+                as_keyword: true,
+            })
         }));
         let opt_except = self.hidden.split_first().map(|(first, others)| ExceptSelectItem {
             first_element: first.clone(),
@@ -124,87 +100,18 @@ impl JoinedTable {
     }
 }
 
-/// Goes through a FROM clause.
-struct FromWalk<'a, 'n> {
-    names: &'a mut ColumnNames<'n>,
-    /// Whether USING and NATURAL become ON.
-    rewrites: bool,
-    unnamed: usize,
-}
-
-impl FromWalk<'_, '_> {
-    fn table(&mut self, table: &mut TableFactor) -> Result<JoinedTables> {
-        let mut columns = self.names.table(table);
-        match table {
-            TableFactor::NestedJoin { table_with_joins, alias } => {
-                let inner = self.joins(table_with_joins)?;
-                let is_merged = inner.0.iter().any(|table| !table.shown.is_empty());
-                match alias {
-                    None => return Ok(inner),
-                    Some(_) if is_merged && self.rewrites => {
-                        return plan_err!("a join with USING takes an alias only as a subquery");
-                    }
-                    Some(_) => columns = vec![UNKNOWN.into()],
-                }
-            }
-            TableFactor::Derived { alias: alias @ None, .. } => {
-                self.unnamed += 1;
-                let name = Ident::new(format!("_subquery_{}", self.unnamed));
-                *alias = Some(TableAlias { explicit: true, name, columns: Vec::new(), at: None });
-            }
-            _ => {}
-        }
-        let name = match (alias_of(table), &*table) {
-            (Some(alias), _) => vec![alias.name.clone()],
-            (None, TableFactor::Table { name, args: None, .. }) => idents(name).collect(),
-            _ => Vec::new(),
-        };
-        Ok(JoinedTables(vec![JoinedTable { name, columns, shown: Vec::new(), hidden: Vec::new() }]))
-    }
-
-    fn joins(&mut self, from: &mut TableWithJoins) -> Result<JoinedTables> {
-        let mut left = self.table(&mut from.relation)?;
-        for join in &mut from.joins {
-            let mut right = self.table(&mut join.relation)?;
-            let (kept, constraint) = parts(&mut join.join_operator);
-            match constraint {
-                Some(JoinConstraint::On(condition)) if self.rewrites => {
-                    [&left, &right].iter().try_for_each(|side| side.resolve(condition, &[]))?;
-                }
-                Some(shared @ (JoinConstraint::Using(_) | JoinConstraint::Natural)) => {
-                    match left.share_keys(&mut right, shared, kept) {
-                        Ok(condition) if self.rewrites => *shared = JoinConstraint::On(condition),
-                        Err(error) if self.rewrites => return Err(error),
-                        _ => {}
-                    }
-                }
-                _ => {}
-            }
-            match kept {
-                KeptRows::OnlyLeft => {}
-                KeptRows::OnlyRight => left = right,
-                _ => left.0.extend(right.0),
-            }
-        }
-        Ok(left)
-    }
-}
-
 impl JoinedTables {
-    /// `None` unless a join shares keys. Also tells whether an outer one does: then all have an ON now.
-    pub fn of(select: &mut Select, names: &mut ColumnNames) -> Result<Option<(Self, bool)>> {
-        use KeptRows::{Both, Left, Right};
-        let mut kinds = Vec::new();
-        select.from.iter_mut().for_each(|from| sharing_joins(from, &mut kinds));
-        if kinds.is_empty() {
-            return Ok(None);
-        }
-        let rewrites = kinds.iter().any(|kept| matches!(kept, Left | Right | Both));
-        let (mut walk, mut all) = (FromWalk { names, rewrites, unnamed: 0 }, Vec::new());
-        for from in &mut select.from {
-            all.extend(walk.joins(from)?.0);
-        }
-        Ok(Some((Self(all), rewrites)))
+    /// One table. `name` qualifies its columns.
+    pub fn of(name: Vec<Ident>, columns: Vec<String>) -> Self {
+        Self(vec![JoinedTable { name, columns, shown: Vec::new(), hidden: Vec::new() }])
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn append(&mut self, right: Self) {
+        self.0.extend(right.0);
     }
 
     fn shown(&self, name: &Ident) -> Option<(usize, &Expr)> {
@@ -247,7 +154,7 @@ impl JoinedTables {
     }
 
     /// Makes one column of each key that the two sides share, and gives the join's condition.
-    fn share_keys(
+    pub fn share_keys(
         &mut self,
         right: &mut Self,
         how: &JoinConstraint,
@@ -276,14 +183,15 @@ impl JoinedTables {
         Ok(all.unwrap_or(Expr::value(Value::Boolean(true))))
     }
 
-    /// Replaces each bare name of a shared key, unless it is one of the `aliases`.
-    pub fn resolve(&self, expr: &mut Expr, aliases: &[Ident]) -> Result<()> {
-        replace_names(expr, |parts| match parts {
-            [name] if !aliases.iter().any(|alias| is_same(alias, name)) => {
-                self.shown(name).map(|(_, value)| copy(value)).transpose()
-            }
-            _ => Ok(None),
-        })
+    /// The value of a shared key, if `name` is the bare name of one.
+    pub fn value(&self, name: &[Ident]) -> Result<Option<Expr>> {
+        let [name] = name else { return Ok(None) };
+        self.shown(name).map(|(_, value)| copy(value)).transpose()
+    }
+
+    /// Replaces each bare name of a shared key.
+    pub fn resolve(&self, expr: &mut Expr) -> Result<()> {
+        replace_names(expr, |name| self.value(name))
     }
 
     /// What `*` stands for: a wildcard for each table.
@@ -304,7 +212,7 @@ impl JoinedTables {
         }
         for item in options.opt_replace.iter().flat_map(|replace| &replace.items) {
             let mut value = item.expr.clone();
-            self.resolve(&mut value, &[])?;
+            self.resolve(&mut value)?;
             tables[self.find(&item.column_name)?.0].show(&item.column_name, Some(value));
         }
         tables.into_iter().map(|table| table.wildcard(options)).collect()
