@@ -25,7 +25,7 @@ pub fn extract(mut parser: Parser, tokens: &[TokenWithSpan], is_external: bool) 
     let mut clauses = Clauses { rest: tokens[..parser.index()].to_vec(), ..Clauses::default() };
     let (mut depth, mut previous, mut has_format) = (0, Keyword::NoKeyword, false);
     // The first word of the column that is being defined.
-    let mut column = None;
+    let (mut column, mut angles) = (None, Angles::default());
     loop {
         if let (1, Some(name), false) = (depth, &column, is_external)
             && let merge @ Some(_) = table_clauses::merge(&mut parser)
@@ -49,6 +49,10 @@ pub fn extract(mut parser: Parser, tokens: &[TokenWithSpan], is_external: bool) 
             continue;
         }
         let mut next = parser.next_token();
+        if depth > 0 && angles.take(&next.token, previous, &mut clauses.rest) {
+            previous = Keyword::NoKeyword;
+            continue;
+        }
         let keyword =
             if let Token::Word(word) = &next.token { word.keyword } else { Keyword::NoKeyword };
         match &next.token {
@@ -73,7 +77,7 @@ pub fn extract(mut parser: Parser, tokens: &[TokenWithSpan], is_external: bool) 
             _ => {}
         }
         match &next.token {
-            Token::Comma if depth == 1 => column = None,
+            Token::Comma if depth == 1 && angles.0.is_empty() => column = None,
             Token::Word(word) if depth == 1 && column.is_none() => {
                 column = Some(word.value.clone())
             }
@@ -95,6 +99,30 @@ pub fn extract(mut parser: Parser, tokens: &[TokenWithSpan], is_external: bool) 
         clauses.rest.push(TokenWithSpan::wrap(Token::SingleQuotedString(String::new())));
     }
     Ok(clauses)
+}
+
+/// What closes each angle bracket that a type has opened. The parser knows `MAP<K, V>` only as `MAP(K, V)`.
+#[derive(Default)]
+struct Angles(Vec<Token>);
+
+impl Angles {
+    /// Whether the `next` token is such a bracket. Then it is added to `tokens`.
+    fn take(&mut self, next: &Token, previous: Keyword, tokens: &mut Vec<TokenWithSpan>) -> bool {
+        let (opening, closing) = match (next, previous) {
+            (Token::Lt, Keyword::MAP) => (Token::LParen, Token::RParen),
+            (Token::Lt, Keyword::ARRAY | Keyword::STRUCT) => (Token::Lt, Token::Gt),
+            (Token::Gt | Token::ShiftRight, _) => {
+                let count = if *next == Token::Gt { 1 } else { 2 };
+                let Some(open) = self.0.len().checked_sub(count) else { return false };
+                tokens.extend(self.0.drain(open..).rev().map(TokenWithSpan::wrap));
+                return true;
+            }
+            _ => return false,
+        };
+        tokens.push(TokenWithSpan::wrap(opening));
+        self.0.push(closing);
+        true
+    }
 }
 
 impl Clauses {

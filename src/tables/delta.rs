@@ -299,7 +299,8 @@ impl Storage for Delta {
     async fn write(&self, definition: &Definition, rows: DataFrame) -> Result<Vec<File>> {
         self.log.check_writable().await?;
         if let Some(latest) = self.version().await?
-            && (!latest.base.1.partition_columns.is_empty() || latest.base.1.mapping.is_some())
+            && (!latest.base.1.partition_columns.is_empty()
+                || latest.base.0.mapping_mode() != "none")
         {
             return plan_err!(
                 "{} has another engine's partitions or column mapping, and is only read",

@@ -37,12 +37,11 @@ impl Snapshot {
         self.check_protocol()?;
         let definition = self.definition();
         let fields = definition.schema.fields();
-        let mode = definition.properties.get("delta.columnMapping.mode").map(|m| m.to_lowercase());
         let schema = Schema::new(Vec::from_iter(fields.iter().map(without_log_metadata)));
         let store = ObjectStoreUrl::parse(&self.place.url[..Position::BeforePath])?;
         let mut table = ListedTable::new(store, Arc::new(transform_schema_to_view(&schema)));
         table.layout = Layout::from_properties(&definition.properties);
-        let mode = mode.as_deref().unwrap_or("none");
+        let mode = &*self.mapping_mode();
         if !["none", "name", "id"].contains(&mode) {
             return plan_err!("the column mapping mode {mode} is not supported");
         }
@@ -58,6 +57,12 @@ impl Snapshot {
         let logged_names = Vec::from_iter(columns.iter().flat_map(|column| &column.stored_names));
         let files = self.files().map(|file| self.data_file(&file, &table, &logged_names));
         Ok(table.with_files(files.collect::<Result<_>>()?))
+    }
+
+    /// How files name the columns: `none` if as the table does.
+    pub fn mapping_mode(&self) -> String {
+        let mode = self.definition().properties.get("delta.columnMapping.mode");
+        mode.map_or("none".into(), |mode| mode.to_lowercase())
     }
 
     fn check_protocol(&self) -> Result<()> {
