@@ -37,7 +37,7 @@ use super::prepared::PreparedAggregation;
 use super::run::Content;
 use super::scan::input_context;
 use super::scatter::Scatter;
-use super::sorted::{Runs, aggregate_buckets};
+use super::sorted::{BucketTurns, Runs, aggregate_buckets};
 use super::spill::BucketFiles;
 use super::util::in_batches;
 
@@ -62,8 +62,27 @@ pub struct BucketedAggregateExec {
     ended: Arc<AtomicUsize>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
-    /// A handle for each partition that has not started; empty until the first one does.
-    handles: Mutex<Vec<Option<Scattering>>>,
+    scatterings: Handles<Scattering>,
+    turns: Handles<BucketTurns>,
+}
+
+/// One for each partition that has not started; empty until the first one does.
+type Handles<T> = Mutex<Vec<Option<T>>>;
+
+fn claim<T>(
+    handles: &Handles<T>,
+    partition: usize,
+    make_all: impl FnOnce() -> Result<Vec<T>>,
+) -> Result<T> {
+    let mut handles = handles.lock().unwrap_or_else(PoisonError::into_inner);
+    if handles.is_empty() {
+        handles.extend(make_all()?.into_iter().map(Some));
+    }
+    handles.get_mut(partition).and_then(Option::take).ok_or_else(|| {
+        internal_datafusion_err!(
+            "partition {partition} was executed before: reset the plan's state first"
+        )
+    })
 }
 
 impl BucketedAggregateExec {
@@ -90,7 +109,8 @@ impl BucketedAggregateExec {
             ended: Arc::default(),
             properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
-            handles: Mutex::default(),
+            scatterings: Mutex::default(),
+            turns: Mutex::default(),
         }
     }
 
@@ -118,8 +138,9 @@ impl BucketedAggregateExec {
         partition: usize,
         context: Arc<TaskContext>,
         timer: Time,
-    ) -> Results {
+    ) -> Result<Results> {
         let (prepared, partitions) = (self.prepared.clone(), self.partitions());
+        let turns = claim(&self.turns, partition, || Ok(BucketTurns::new(partitions).collect()))?;
         let execution =
             Execution::new(prepared.clone(), context, partitions, partitions, &self.metrics);
         let (input, exprs, ended) = (self.input.clone(), self.exprs.clone(), self.ended.clone());
@@ -129,19 +150,13 @@ impl BucketedAggregateExec {
             }
             Poll::Ready(None)
         });
-        aggregate_buckets(input, exprs, runs, partition, execution, timer).chain(end.fuse()).boxed()
+        let results = aggregate_buckets(input, exprs, runs.clone(), turns, execution, timer);
+        Ok(results.chain(end.fuse()).boxed())
     }
 
     fn drain(&self, partition: usize, context: Arc<TaskContext>, timer: Time) -> Result<Results> {
-        let mut handles = self.handles.lock().unwrap_or_else(PoisonError::into_inner);
-        if handles.is_empty() {
-            *handles = vec![Some(self.scatter(context)?); self.partitions()];
-        }
-        let scattering = handles.get_mut(partition).and_then(Option::take).ok_or_else(|| {
-            internal_datafusion_err!(
-                "partition {partition} was executed before: reset the plan's state first"
-            )
-        })?;
+        let start = || Ok(vec![self.scatter(context)?; self.partitions()]);
+        let scattering = claim(&self.scatterings, partition, start)?;
         let results = scattering.map_err(DataFusionError::Shared).map_ok(|queue| {
             let budget = queue.budget();
             stream::try_unfold((queue, budget, timer), async |mut state| {
@@ -291,7 +306,7 @@ impl ExecutionPlan for BucketedAggregateExec {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let timer = metrics.elapsed_compute().clone();
         let results = match &self.runs {
-            Some(runs) => self.stream(runs, partition, context, timer),
+            Some(runs) => self.stream(runs, partition, context, timer)?,
             None => self.drain(partition, context, timer)?,
         };
         let batches = results.map_ok(move |results| in_batches(results, batch_size)).try_flatten();

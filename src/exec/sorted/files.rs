@@ -50,7 +50,7 @@ pub struct RunPlace {
 pub struct Runs {
     /// The key by which they are sorted.
     pub key: usize,
-    /// The input's partitions for each bucket. The operator's partitions take buckets in turn.
+    /// The input's partitions for each bucket.
     pub buckets: Vec<Range<usize>>,
 }
 

@@ -20,4 +20,4 @@ pub use files::{RunPlace, SortedFile, UserColumns};
 pub use files::{Runs, sorted_key};
 #[cfg(feature = "ballista")]
 pub use rule::BucketTasks;
-pub use stream::aggregate_buckets;
+pub use stream::{BucketTurns, aggregate_buckets};

@@ -1,6 +1,8 @@
-//! One partition of the operator: its buckets one after another, and each of them slice by slice.
+//! One partition of the operator: one bucket after another, and each of them slice by slice.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
@@ -28,19 +30,37 @@ const ROW_BYTES: usize = 256;
 /// A slice of so many times its usual size holds a bot or the NULL user, whose rows may have to spill.
 const OVERSIZE: usize = 16;
 
-/// The results of one `partition`'s buckets.
+/// The buckets of one partition. It starts with its own, and then takes those that no other has
+/// taken, so that a slow core or a large bucket holds up little.
+pub struct BucketTurns {
+    own: Option<usize>,
+    next: Arc<AtomicUsize>,
+}
+
+impl BucketTurns {
+    /// One for each partition.
+    pub fn new(partitions: usize) -> impl Iterator<Item = Self> {
+        let next = Arc::new(AtomicUsize::new(partitions));
+        (0..partitions).map(move |own| Self { own: Some(own), next: next.clone() })
+    }
+
+    fn take(&mut self) -> usize {
+        self.own.take().unwrap_or_else(|| self.next.fetch_add(1, Relaxed))
+    }
+}
+
+/// The results of one partition.
 pub fn aggregate_buckets(
     input: PlanRef,
     exprs: InputExprs,
-    runs: &Runs,
-    partition: usize,
+    runs: Runs,
+    turns: BucketTurns,
     execution: Execution,
     timer: Time,
 ) -> BoxStream<'static, Result<RecordBatch>> {
-    let own = runs.buckets.iter().skip(partition).step_by(execution.partitions);
     let streamer = Streamer {
-        buckets: own.rev().cloned().collect(),
-        key: runs.key,
+        runs,
+        turns,
         budget: execution.budget(),
         execution: Arc::new(execution),
         merge: Merge::default(),
@@ -58,9 +78,8 @@ pub fn aggregate_buckets(
 struct Streamer {
     input: PlanRef,
     exprs: InputExprs,
-    key: usize,
-    /// Those that are not open yet. The next is the last.
-    buckets: Vec<std::ops::Range<usize>>,
+    runs: Runs,
+    turns: BucketTurns,
     merge: Merge,
     /// The rest of a slice that did not fit one table.
     oversized: Option<Queue>,
@@ -109,13 +128,20 @@ impl Streamer {
 
     /// Whether there was one more.
     async fn open_bucket(&mut self) -> Result<bool> {
-        let Some(runs) = self.buckets.pop() else { return Ok(false) };
+        let Some(runs) = self.runs.buckets.get(self.turns.take()).cloned() else {
+            return Ok(false);
+        };
         let (prepared, context) =
             (&self.execution.prepared, input_context(&self.input, &self.execution));
         let open = |run| {
             let narrower = Narrower::new(prepared.clone(), &self.exprs, self.input.schema())?;
             let batches = self.input.execute(run, context.clone())?;
-            Ok(RunReader::new(batches, narrower.without_spare_rows(), self.key, self.timer.clone()))
+            Ok(RunReader::new(
+                batches,
+                narrower.without_spare_rows(),
+                self.runs.key,
+                self.timer.clone(),
+            ))
         };
         let runs = runs.map(open).collect::<Result<_>>()?;
         self.merge = Merge::open(runs).await?;

@@ -112,10 +112,9 @@ impl ListedTable {
         if let Some(layout) = &self.layout
             && files.iter().all(|file| file.deleted.is_empty())
         {
-            let user = layout.sort.first().and_then(|name| self.schema.index_of(name).ok());
+            let keys = [0, 1].map(|key| self.schema.index_of(layout.sort.get(key)?).ok());
             let known = files.iter().map(|file| {
-                let users = file.statistics.as_ref().zip(user);
-                (file.bucket, users.and_then(|(all, user)| all.column_statistics.get(user)))
+                (file.bucket, keys.map(|key| file.statistics.as_ref()?.column_statistics.get(key?)))
             });
             mark_runs(&mut scanned, layout, known);
         }

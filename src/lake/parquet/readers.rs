@@ -1,11 +1,14 @@
-//! Serves a scan the small files that planning has read, and requests the rest in the background.
+//! Serves a scan the small files that planning has read, reads local files, and requests the rest in
+//! the background.
 
 use std::fmt;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
@@ -19,6 +22,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, TryFutureExt};
+use object_store::ObjectMeta;
+use object_store::local::LocalFileSystem;
 
 use super::Footers;
 use crate::lake::download::{StoredFile, in_background};
@@ -30,7 +35,9 @@ pub fn with_readers(plan: Arc<dyn ExecutionPlan>, footers: Footers) -> Arc<dyn E
         && let Some(stock) = source.parquet_file_reader_factory()
         && source.table_parquet_options().crypto == Default::default()
     {
-        let readers = Arc::new(LakeReaders { stock: stock.clone(), footers });
+        // A host may have a store of its own for local files.
+        let is_disk = footers.store.to_string() == LocalFileSystem::new().to_string();
+        let readers = Arc::new(LakeReaders { stock: stock.clone(), footers, is_disk });
         let source = Arc::new(source.clone().with_parquet_file_reader_factory(readers));
         let config = FileScanConfigBuilder::from(config.clone()).with_source(source).build();
         return DataSourceExec::from_data_source(config);
@@ -41,6 +48,7 @@ pub fn with_readers(plan: Arc<dyn ExecutionPlan>, footers: Footers) -> Arc<dyn E
 struct LakeReaders {
     stock: Arc<dyn ParquetFileReaderFactory>,
     footers: Footers,
+    is_disk: bool,
 }
 
 impl fmt::Debug for LakeReaders {
@@ -64,7 +72,7 @@ impl ParquetFileReaderFactory for LakeReaders {
             None => Some(self.stock.create_reader(partition, file, metadata_size_hint, metrics)?),
         };
         let scanned = MetricBuilder::new(metrics).counter("bytes_scanned", partition);
-        Ok(Box::new(LakeReader { file: stored, stock, footers, scanned }))
+        Ok(Box::new(LakeReader { file: stored, stock, footers, is_disk: self.is_disk, scanned }))
     }
 }
 
@@ -73,11 +81,30 @@ struct LakeReader {
     /// Finds the footer of a file whose body is not at hand.
     stock: Option<Box<dyn AsyncFileReader + Send>>,
     footers: Footers,
+    is_disk: bool,
     scanned: Count,
 }
 
 fn external(error: DataFusionError) -> ParquetError {
     ParquetError::External(error.into())
+}
+
+/// The scan would only wait for another thread to read this, and the store first fills its buffers
+/// with zeros. Together that is a tenth of a quick query's time.
+fn read_here(object: &ObjectMeta, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    let path = LocalFileSystem::new().path_to_filesystem(&object.location)?;
+    let read = |mut file: &File, range: &Range<u64>| {
+        let length = range.end.saturating_sub(range.start);
+        let mut bytes = Vec::with_capacity(length.min(object.size) as usize);
+        file.seek(SeekFrom::Start(range.start))?;
+        match file.take(length).read_to_end(&mut bytes)? as u64 == length {
+            true => Ok(bytes.into()),
+            false => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
+        }
+    };
+    let all =
+        File::open(&path).and_then(|file| ranges.iter().map(|range| read(&file, range)).collect());
+    all.map_err(|error| exec_datafusion_err!("cannot read {}: {error}", path.display()))
 }
 
 impl AsyncFileReader for LakeReader {
@@ -90,12 +117,15 @@ impl AsyncFileReader for LakeReader {
         ranges: Vec<Range<u64>>,
     ) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
         let held: Option<Vec<_>> = ranges.iter().map(|range| self.file.held(range)).collect();
-        let (store, path) = (self.file.store.clone(), self.file.object.location.clone());
         async move {
-            let request = async move { Ok(store.get_ranges(&path, &ranges).await?) };
+            let (store, path) = (self.file.store.clone(), self.file.object.location.clone());
             let all = match held {
                 Some(all) => all,
-                None => in_background(request).await.map_err(external)?,
+                None if self.is_disk => read_here(&self.file.object, &ranges).map_err(external)?,
+                None => {
+                    let request = async move { Ok(store.get_ranges(&path, &ranges).await?) };
+                    in_background(request).await.map_err(external)?
+                }
             };
             self.scanned.add(all.iter().map(Bytes::len).sum());
             Ok(all)
