@@ -47,7 +47,9 @@ class Table:
         start = time.perf_counter()
         self.run(f"CREATE TABLE events ({columns}) {layout}; SELECT 1")
         for rows in loads:
-            self.run(f"INSERT INTO events SELECT {NAMES} FROM '{data}/events/' WHERE {rows}")
+            self.run(
+                f"INSERT INTO events SELECT {NAMES} FROM '{data}/events/' WHERE {rows}; SELECT 1"
+            )
         seconds = time.perf_counter() - start
         self.run("VACUUM; SELECT 1")
         size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

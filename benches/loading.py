@@ -24,6 +24,8 @@ import pyarrow.csv
 import pyarrow.parquet
 import pymysql
 
+# What the mock cluster gives a new topic.
+PARTITIONS = 4
 PASSWORD = "only-for-this-run"
 COLUMNS = ["user_id", "event", "event_time", "price"]
 DESIGN = """(user_id BIGINT, event STRING, event_time DATETIME, price DOUBLE)
@@ -91,9 +93,14 @@ def stream_load(sql: Any, port: int, kind: str, body: bytes, rows: int) -> None:
 
 def routine_load(sql: Any, kafka: Any, broker: str, kind: str, messages: list[bytes]) -> None:
     table = f"routine_{kind}"
-    for message in messages:
-        kafka.produce(table, message)
+    for number, message in enumerate(messages):
+        kafka.produce(table, message, partition=number % PARTITIONS)
     kafka.flush()
+    reader = confluent_kafka.Consumer({"bootstrap.servers": broker, "group.id": "ends"})
+    for partition in range(PARTITIONS):
+        if reader.get_watermark_offsets(confluent_kafka.TopicPartition(table, partition), 10)[0]:
+            sys.exit("the mock cluster has dropped messages: ask for fewer rows")
+    reader.close()
     sql.execute(f"CREATE TABLE {table} {DESIGN}")
     start = time.monotonic()
     sql.execute(
