@@ -48,7 +48,8 @@ def test_a_streamed_result_can_be_read_again(db: Connection) -> None:
 
 def test_the_rows_before_a_failure_never_pass_for_all(db: Connection) -> None:
     result = db.sql(FAILS_LATE)
-    assert result.fetchone() == (0,)
+    # Any core's rows may come first.
+    assert result.fetchone() is not None
     for read in (result.to_arrow, result.fetchall) * 2:
         with pytest.raises(behavior.DataError):
             read()
