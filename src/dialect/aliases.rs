@@ -1,13 +1,16 @@
 //! The names that a SELECT gives its own columns: a field is headed by its name, and an alias may be
-//! used in later columns and in WHERE.
+//! used in later columns, in WHERE and in HAVING.
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Ident, Select, SelectItem, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, Expr, GroupByExpr, Ident, Select, SelectItem, VisitorMut,
+};
 
 use super::functions::typed_call;
 use super::tree::{
-    EachSelect, Flow, copy, flow, is_alike, name_of, replace_names, tables_of, walk,
+    EachSelect, Flow, copy, flow, is_alike, name_of, replace_names, replace_names_outside,
+    tables_of, walk,
 };
 
 pub fn name_fields(statement: &mut Statement) -> Result<()> {
@@ -75,13 +78,13 @@ impl VisitorMut for FieldNames {
     }
 }
 
-/// A column of the same name wins, which shows only when the statement is planned.
+/// A column of the same name wins, which shows only when the statement is planned. In HAVING it
+/// wins only where it can be meant: in a call, or as a key of the groups.
 fn reuse_in(select: &mut Select) -> Result<()> {
+    let keys = if select.having.is_some() { possible_keys(select)? } else { Vec::new() };
     let resolve = |expr: &mut Expr, earlier: &[(&Ident, &Expr)]| {
         replace_names(expr, |parts| {
-            let found =
-                earlier.iter().find(|(alias, _)| matches!(parts, [name] if is_alike(name, alias)));
-            let Some((_, value)) = found else { return Ok(None) };
+            let Some(value) = aliased(parts, earlier) else { return Ok(None) };
             Ok(Some(typed_call("_column_or", [Expr::Identifier(parts[0].clone()), copy(value)?])))
         })
     };
@@ -96,5 +99,39 @@ fn reuse_in(select: &mut Select) -> Result<()> {
             _ => {}
         }
     }
-    select.selection.iter_mut().try_for_each(|condition| resolve(condition, &earlier))
+    select.selection.iter_mut().try_for_each(|condition| resolve(condition, &earlier))?;
+    let Some(condition) = &mut select.having else { return Ok(()) };
+    earlier.retain(|(alias, _)| !keys.iter().any(|key| is_alike(key, alias)));
+    replace_names_outside(condition, is_call, |parts| {
+        aliased(parts, &earlier).map(|value| Ok(Expr::Nested(copy(value)?.into()))).transpose()
+    })
+}
+
+fn aliased<'a>(parts: &[Ident], aliases: &[(&Ident, &'a Expr)]) -> Option<&'a Expr> {
+    let [name] = parts else { return None };
+    aliases.iter().find(|(alias, _)| is_alike(name, alias)).map(|&(_, value)| value)
+}
+
+fn is_call(expr: &Expr) -> bool {
+    matches!(expr, Expr::Function(_))
+}
+
+/// The names that stand outside calls in GROUP BY, or in a column that it may refer to.
+fn possible_keys(select: &Select) -> Result<Vec<Ident>> {
+    let written = match &select.group_by {
+        GroupByExpr::Expressions(keys, _) => &keys[..],
+        GroupByExpr::All(_) => &[],
+    };
+    let columns = select.projection.iter().filter_map(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    });
+    let mut names = Vec::new();
+    for expr in written.iter().chain(columns) {
+        replace_names_outside(&mut expr.clone(), is_call, |parts| {
+            names.extend_from_slice(parts);
+            Ok(None)
+        })?;
+    }
+    Ok(names)
 }

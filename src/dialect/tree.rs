@@ -188,21 +188,32 @@ pub fn replace_names(
     expr: &mut Expr,
     resolve: impl FnMut(&[Ident]) -> Result<Option<Expr>>,
 ) -> Result<()> {
+    replace_names_outside(expr, |_| false, resolve)
+}
+
+/// The same, but the names in a part that `is_closed` stay too.
+pub fn replace_names_outside(
+    expr: &mut Expr,
+    is_closed: fn(&Expr) -> bool,
+    resolve: impl FnMut(&[Ident]) -> Result<Option<Expr>>,
+) -> Result<()> {
     struct Names<F> {
         resolve: F,
-        open_queries: usize,
+        is_closed: fn(&Expr) -> bool,
+        /// How many subqueries and closed parts the visitor is in.
+        depth: usize,
         variables: Vec<Ident>,
     }
     impl<F: FnMut(&[Ident]) -> Result<Option<Expr>>> VisitorMut for Names<F> {
         type Break = DataFusionError;
 
         fn pre_visit_query(&mut self, _: &mut Query) -> Flow {
-            self.open_queries += 1;
+            self.depth += 1;
             Flow::Continue(())
         }
 
         fn post_visit_query(&mut self, _: &mut Query) -> Flow {
-            self.open_queries -= 1;
+            self.depth -= 1;
             Flow::Continue(())
         }
 
@@ -210,20 +221,21 @@ pub fn replace_names(
             if let Expr::CompoundFieldAccess { root, access_chain } = expr {
                 separate_fields(root, access_chain);
             }
+            self.depth += usize::from((self.is_closed)(expr));
             self.variables.extend(variables(expr).cloned());
             Flow::Continue(())
         }
 
         fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+            self.depth -= usize::from((self.is_closed)(expr));
             self.variables.truncate(self.variables.len() - variables(expr).count());
             let is_free = |name: &Ident| !self.variables.iter().any(|bound| is_alike(bound, name));
-            let parts =
-                name_parts(expr).filter(|parts| self.open_queries == 0 && is_free(&parts[0]));
+            let parts = name_parts(expr).filter(|parts| self.depth == 0 && is_free(&parts[0]));
             let replacement = parts.map(&mut self.resolve).transpose().map(Option::flatten);
             flow(replacement.map(|found| found.into_iter().for_each(|found| *expr = found)))
         }
     }
-    visit(expr, &mut Names { resolve, open_queries: 0, variables: Vec::new() })
+    visit(expr, &mut Names { resolve, is_closed, depth: 0, variables: Vec::new() })
 }
 
 fn variables(expr: &Expr) -> impl Iterator<Item = &Ident> {
