@@ -8,13 +8,14 @@ use datafusion::common::ScalarValue;
 use crate::lake::listed::{DataFile, ListedTable};
 use crate::lake::sorted::Layout;
 
-/// With more runs than this, a bucket is compacted by the load that added the last.
-const MOST_RUNS: usize = 4;
-/// A load cuts its files at no less than this, or at the table's limit of rows.
+/// A run is written again only together with more than a third as much. A higher number would leave
+/// readers fewer runs, and cost more writing.
+const MOST_TIMES_LARGER: u64 = 3;
+/// A load cuts its files at twice this, or at the table's limit of rows.
 const FULL_BYTES: u64 = 32 << 20;
 
 /// Gives positions among the table's files.
-pub fn choose(table: &ListedTable, full_rows: usize, is_thorough: bool) -> Vec<usize> {
+pub fn choose(table: &ListedTable, file_rows: usize, is_thorough: bool) -> Vec<usize> {
     let (mut groups, mut chosen) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for (at, file) in table.files().iter().enumerate() {
         match file.bucket.filter(|_| file.deleted.is_empty()) {
@@ -30,50 +31,87 @@ pub fn choose(table: &ListedTable, full_rows: usize, is_thorough: bool) -> Vec<u
     for files in groups.into_values() {
         let bytes =
             |run: &Vec<usize>| run.iter().map(|&at| table.files()[at].object.size).sum::<u64>();
-        let mut runs = runs(table, files, full_rows);
-        if runs.len() <= if is_thorough { 1 } else { MOST_RUNS } {
-            continue;
-        }
-        // A run joins only runs of about its size, so a row is written again a few times in all.
+        let mut runs = runs(table, files, file_rows);
         runs.sort_by_key(bytes);
-        let (least, mut total) = (runs.len().saturating_sub(MOST_RUNS) + 1, 0);
-        for (taken, run) in runs.iter().enumerate() {
-            if !is_thorough && taken >= least && bytes(run) > total {
-                break;
-            }
-            total += bytes(run);
-            chosen.extend(run);
-        }
+        let count = match is_thorough && runs.len() > 1 {
+            true => runs.len(),
+            false => due(runs.iter().map(bytes)),
+        };
+        chosen.extend(runs[..count].iter().flatten());
     }
     chosen
 }
 
-/// Only a full file is continued, so that many small files count as many runs.
-fn runs(table: &ListedTable, mut files: Vec<usize>, full_rows: usize) -> Vec<Vec<usize>> {
+/// How many of the smallest runs to merge, given their ascending `sizes`. A merge takes three runs of
+/// like size, and all smaller ones. So both the runs and the times that a row is written grow only
+/// with the logarithm of the number of loads.
+fn due(sizes: impl Iterator<Item = u64>) -> usize {
+    let (mut count, mut smaller, mut was_alike) = (0, 0, false);
+    for (at, size) in sizes.enumerate() {
+        let is_alike = size < MOST_TIMES_LARGER * smaller;
+        if is_alike && was_alike {
+            count = at + 1;
+        }
+        (smaller, was_alike) = (smaller + size, is_alike);
+    }
+    count
+}
+
+/// A small file is a run of its own, unless it is the very last. So small files are merged with each
+/// other, and do not break a long run into pieces that would then be merged again.
+fn runs(table: &ListedTable, mut files: Vec<usize>, file_rows: usize) -> Vec<Vec<usize>> {
     let first = table.layout.as_ref().and_then(|layout| layout.sort.first());
     let column = first.and_then(|name| table.schema.index_of(name).ok());
     let range = |file: &DataFile| -> Option<(ScalarValue, ScalarValue)> {
         let known = file.statistics.as_ref()?.column_statistics.get(column?)?;
         Some((known.min_value.get_value()?.clone(), known.max_value.get_value()?.clone()))
     };
-    let is_full =
-        |file: &DataFile| file.object.size >= FULL_BYTES || file.stored_rows() >= Some(full_rows);
+    let is_full = |file: &DataFile| {
+        file.object.size >= FULL_BYTES || file.stored_rows() >= Some(file_rows / 2)
+    };
     // Bounds are not exact, so neighbours may seem to touch. Without bounds, files are taken to follow.
     let precedes = |earlier: &DataFile, later: &DataFile| {
         range(earlier).zip(range(later)).is_none_or(|(earlier, later)| earlier.1 <= later.0)
     };
     let all = table.files();
+    // In the order of their ends, a file with a wide range cannot displace many narrow ones.
     files.sort_by(|&a, &b| {
-        let start = |at: usize| (range(&all[at]).map(|range| range.0), !is_full(&all[at]));
-        start(a).partial_cmp(&start(b)).unwrap_or(std::cmp::Ordering::Equal)
+        let end = |at: usize| (range(&all[at]).map(|range| range.1), !is_full(&all[at]));
+        end(a).partial_cmp(&end(b)).unwrap_or(std::cmp::Ordering::Equal)
     });
     let mut runs = Vec::<Vec<usize>>::new();
-    for at in files {
+    for &at in &files {
+        let may_follow = is_full(&all[at]) || files.last() == Some(&at);
         let leads_here = |&last: &usize| is_full(&all[last]) && precedes(&all[last], &all[at]);
-        match runs.iter_mut().find(|run| run.last().is_some_and(leads_here)) {
+        match runs.iter_mut().find(|run| may_follow && run.last().is_some_and(leads_here)) {
             Some(run) => run.push(at),
             None => runs.push(vec![at]),
         }
     }
     runs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::due;
+
+    #[test]
+    fn many_loads_leave_few_runs_and_write_a_row_few_times() {
+        let (loads, mut runs, mut written) = (100_000, Vec::new(), 0);
+        for _ in 0..loads {
+            runs.insert(0, 1);
+            let count = due(runs.iter().copied());
+            let merged: u64 = runs.drain(..count).sum();
+            runs.extend((count > 0).then_some(merged));
+            runs.sort_unstable();
+            written += 1 + merged;
+            assert!(runs.len() <= 10, "{runs:?}");
+        }
+        assert!(written < 15 * loads, "{written}");
+    }
+
+    #[test]
+    fn small_loads_leave_large_runs_alone() {
+        assert_eq!(due([1, 1, 1, 900, 1_000].into_iter()), 3);
+    }
 }

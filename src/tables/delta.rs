@@ -357,8 +357,8 @@ impl Storage for Delta {
     }
 
     fn to_compact(version: &Version<Self>, is_thorough: bool) -> Vec<File> {
-        let full_rows = file_rows(&version.definition.design);
-        let chosen = compaction::choose(&version.base.1, full_rows, is_thorough);
+        let file_rows = file_rows(&version.definition.design);
+        let chosen = compaction::choose(&version.base.1, file_rows, is_thorough);
         chosen.into_iter().map(|at| version.parts[at].clone()).collect()
     }
 

@@ -125,7 +125,9 @@ fn with_null(ids: std::ops::Range<u32>) -> impl Iterator<Item = Option<u32>> {
 fn overlapping_runs_give_the_answers_of_plain_files() {
     let cases = [(1, "STRING", 3, 16, 2), (2, "BIGINT", 1, 16, 4), (3, "STRING", 2, 8_192, 3)];
     for (seed, id_type, buckets, batch_rows, partitions) in cases {
-        let mut shop = Shop::new(seed, id_type, &layout(buckets));
+        // The runs of different partitions are never merged.
+        let layout = layout(buckets) + " AUTO PARTITION BY LIST (event) ()";
+        let mut shop = Shop::new(seed, id_type, &layout);
         shop.load(600, with_null(0..20));
         shop.load(300, with_null(10..60));
         shop.load(5, [Some(15)]);
@@ -171,6 +173,8 @@ fn files_whose_users_do_not_overlap_are_one_run() {
     assert!(shop.plan(count).contains("buckets=1, runs=1"), "{}", shop.plan(count));
     shop.agrees(&[], "", &by_user());
     // Its bounds follow the others', but its NULLs do not.
+    let mut shop = Shop::new(5, "BIGINT", &layout(1));
+    shop.load(300, (50..80).map(Some));
     shop.load(300, with_null(90..99));
     assert!(shop.plan(count).contains("buckets=1, runs=2"), "{}", shop.plan(count));
     shop.agrees(&[], "", &by_user());

@@ -144,6 +144,23 @@ async fn a_small_write_rewrites_little_and_vacuum_removes_what_it_replaced() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn scattered_small_writes_leave_the_other_files_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let (session, table) = (open(folder.path()).await, folder.path().join("t"));
+    let rows = "SELECT 2 * value AS k, 0 AS n FROM range(10 * 65536)";
+    run(&session, &format!("CREATE TABLE t UNIQUE KEY (k) AS {rows}")).await;
+    let first = data_files(&table);
+    assert_eq!(first.len(), 10);
+    for file in [1, 3, 5, 7, 1] {
+        // One key is known, and the new one makes its file too long.
+        let k = 2 * 65_536 * file + 100;
+        run(&session, &format!("INSERT INTO t VALUES ({k}, 1), ({k} + 1, 1)")).await;
+    }
+    assert_eq!(run(&session, "VACUUM; SELECT count(*), sum(n) FROM t").await, "655364 8");
+    assert_eq!(first.iter().filter(|file| file.exists()).count(), 6);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn loads_are_compacted_within_their_partitions() {
     let folder = tempfile::tempdir().unwrap();
     let session = open(folder.path()).await;
