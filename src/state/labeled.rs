@@ -54,6 +54,13 @@ impl FixedRecord for LabeledRecord {
 /// The bytes of a [`LabeledRecord`] that a partial state holds.
 const HEAD: usize = size_of::<LabeledRecord>() - size_of::<u64>();
 
+/// To double would briefly take three times the memory, and only twice is allowed for.
+fn make_room(bytes: &mut Vec<u8>, most: usize) {
+    if bytes.capacity() - bytes.len() < most {
+        bytes.reserve_exact(most.max(bytes.len() / 2));
+    }
+}
+
 /// The rows of the groups that are being emitted.
 pub struct LabeledGroups<const N: usize> {
     groups: Grouped<LabeledRecord>,
@@ -153,11 +160,7 @@ where
         let columns = self.codecs.iter().zip(&payload.labels);
         let columns = columns.map(|(codec, values)| codec.encode(values.as_ref()));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        let most: usize = columns.iter().map(|column| column.most_bytes(times.len())).sum();
-        if bytes.capacity() - bytes.len() < most {
-            // To double would briefly take three times the memory, and only twice is allowed for.
-            bytes.reserve_exact(most.max(bytes.len() / 2));
-        }
+        make_room(bytes, columns.iter().map(|column| column.most_bytes(times.len())).sum());
         let entry = |(row, &time): (usize, &i64)| {
             let labels = bytes.len() as u64;
             if includes(wanted.as_ref(), row) {
@@ -212,6 +215,7 @@ where
 
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
         self.buffer.mark(groups, None, total)?;
+        make_room(&mut self.bytes, states.offsets().lengths().sum());
         let mut entries = Vec::new();
         for (state, &group) in states.iter().zip(groups) {
             let mut state = state.unwrap_or_default();
