@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::any_case::AnyCase;
 use super::file::FoundFile;
 use super::kind::FormatKind;
+use super::parquet::skip_nothing_by_floats;
 use super::table::LakeTable;
 use super::text::TextFormat;
 use super::{Options, partition};
@@ -267,6 +268,8 @@ impl PortableTable {
             // A task may run only some partitions, so none may take another's files.
             .with_preserve_order(true)
             .with_expr_adapter(Some(adapter));
-        format.create_physical_plan(session, scan.build()).await
+        let mut scan = scan.build();
+        skip_nothing_by_floats(&mut scan);
+        format.create_physical_plan(session, scan).await
     }
 }

@@ -1,5 +1,5 @@
-//! The last touch to a scan: it gets its [lanes](super::lanes), and a damaged Parquet file fails its
-//! query where the decoder would panic.
+//! The last touch to a scan: it gets its [lanes](super::lanes), it trusts no bounds of floats, and a
+//! damaged Parquet file fails its query where the decoder would panic.
 
 use std::any::Any;
 use std::fmt;
@@ -25,6 +25,7 @@ use futures::{StreamExt, stream};
 use super::damage::contain;
 use super::download::allowance;
 use super::lanes::{self, Lanes};
+use super::parquet::skip_nothing_by_floats;
 use super::source::ReaderSource;
 
 /// Runs after the other rules, which must see the scan as it is.
@@ -45,6 +46,7 @@ impl PhysicalOptimizerRule for FinishScans {
             {
                 let is_parquet = config.file_source.is::<ParquetSource>();
                 let mut config = config.clone();
+                skip_nothing_by_floats(&mut config);
                 let is_ours = is_parquet || config.file_source.is::<ReaderSource>();
                 let lanes = is_ours.then(|| Lanes::plan(&mut config)).flatten();
                 if is_parquet || lanes.is_some() {

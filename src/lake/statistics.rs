@@ -13,7 +13,7 @@ use futures::StreamExt;
 
 use super::any_case::is_wall_clock;
 use super::damage::contain_async;
-use super::parquet::{Footers, footprint};
+use super::parquet::{Footers, footprint, forget_float_bounds};
 
 /// The `files` with statistics for the columns in the `projection`.
 pub async fn attach(
@@ -60,6 +60,7 @@ pub async fn attach(
             let seems_missing = statistics.null_count == found.num_rows;
             if !may_shift && !seems_missing && !has_null_bound(&statistics) {
                 all[column] = statistics;
+                forget_float_bounds(&mut all[column]);
             }
         }
         informed

@@ -11,7 +11,7 @@ use super::catalog::Catalogs;
 use super::lambdas::RenumberLambdas;
 use super::policy::AccessPolicy;
 use super::stored::Stored;
-use super::{BehaviorSession, Dialect};
+use super::{BehaviorSession, Dialect, leaves};
 use crate::builder::BehaviorBuilder;
 use crate::lake::store::with_private_keys;
 use crate::tables::Progress;
@@ -98,6 +98,8 @@ impl BehaviorSession {
         stored: Option<Arc<Stored>>,
     ) -> Self {
         state.config_mut().set_extension(Arc::new(Progress::default()));
+        // The check fails on `b IS TRUE`, which only the logical plan knows never to be NULL.
+        state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
         let runtime = with_private_keys(state.runtime_env());
         let mut builder = SessionStateBuilder::from(state).with_runtime_env(runtime);
         if dialect == Dialect::Doris {
@@ -105,6 +107,7 @@ impl BehaviorSession {
         }
         // The calendar's last rule must see the casts that the dialect leaves.
         calendar::install(&mut builder);
+        leaves::guard(&mut builder.optimizer().get_or_insert_default().rules);
         let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
         rules.insert(0, Arc::new(RenumberLambdas));
         Self {

@@ -14,6 +14,7 @@ mod engine;
 mod hints;
 mod ignored;
 mod lambdas;
+mod leaves;
 mod limits;
 #[cfg(feature = "server")]
 mod loads;

@@ -129,6 +129,28 @@ async fn bounds_count_files_of_a_narrower_type() {
 }
 
 #[tokio::test]
+async fn the_bounds_of_floats_hide_no_nan() {
+    let lake = Lake::with(&[]);
+    let copy = "COPY (SELECT * FROM (VALUES (1, 1.0), (2, CAST('NaN' AS DOUBLE))) t (id, x)) TO '@/a.parquet'";
+    lake.gives(&format!("{copy};\nSELECT x FROM '@/' ORDER BY id"), "1.0; NaN").await;
+    lake.gives("SELECT max(x) FROM '@/'", "NaN").await;
+    lake.gives("SELECT id FROM '@/' WHERE id > 9 OR x <> 1", "2").await;
+}
+
+#[tokio::test]
+async fn a_field_beside_a_redefined_column_loses_nothing() {
+    let lake = Lake::with(&[]);
+    let row = r#"1 AS id, {p: 'a'} AS s, '{"p": "b"}' AS j, TIMESTAMP '2024-05-01 20:00:00' AT TIME ZONE 'UTC' AS ts"#;
+    lake.run(&format!("COPY (SELECT {row}) TO '@/a.parquet';\nSET time_zone = '+08:00'"))
+        .await
+        .unwrap();
+    lake.gives("SELECT s.p, date(ts), hour(ts) FROM '@/' WHERE id = 1", "a,2024-05-02,4").await;
+    lake.gives("SELECT j ->> 'p', hour(ts) FROM '@/' WHERE id = 1", "b,4").await;
+    let negated = "(SELECT s, j, -id AS id FROM '@/')";
+    lake.gives(&format!("SELECT s.p, id FROM {negated} WHERE j <> ''"), "a,-1").await;
+}
+
+#[tokio::test]
 async fn arrow_files_and_streams_hold_each_row_once() {
     let lake = Lake::with(&[]);
     let rows = "SELECT value AS n, 'e' || (value % 3) AS e FROM range(30000)";
