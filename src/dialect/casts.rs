@@ -1,6 +1,7 @@
-//! Casts of times as in Doris and MySQL: the number 19970101 is the first of January 1997, and a
-//! timestamp's text has a blank in the middle.
+//! Casts of times as in Doris and MySQL: the number 19970101 is the first of January 1997, so is the
+//! written '1997/1/1', and a timestamp's text has a blank in the middle.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use chrono::{NaiveDate, NaiveDateTime, TimeDelta};
@@ -8,14 +9,14 @@ use datafusion::arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::{
     Cast, ColumnarValue, Expr, LogicalPlan, TryCast, cast as cast_to, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::functions::TIME_TEXT;
+use super::functions::{TIME_TEXT, tidy};
 use crate::calendar::{Rewrite, type_of};
 use crate::call::{Parameter, Syntax};
 use crate::functions::scalar::{ScalarCall, ScalarSpec};
@@ -66,6 +67,13 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             matches!(value, Expr::ScalarFunction(call) if call.name() == "from_unixtime");
         let time = if is_epoch { cast_to(value.clone(), DATETIME) } else { value.clone() };
         return Ok(Transformed::yes(cast_to(TIME_TEXT.udf().call(vec![time]), to.clone())));
+    }
+    if let Some(written) = value.as_literal()
+        && let Some(Cow::Owned(text)) = written.try_as_str().flatten().map(tidy)
+        && matches!(to, DataType::Timestamp(..) | DataType::Date32)
+        && written.cast_to(to).is_err()
+    {
+        return expr.map_children(|_| Ok(Transformed::yes(lit(&text))));
     }
     if ![DataType::Date32, DATETIME].contains(to) || !type_of(value, schema).is_numeric() {
         return Ok(Transformed::no(expr));

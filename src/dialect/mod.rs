@@ -11,6 +11,7 @@ mod column_names;
 mod columns;
 mod command;
 mod elements;
+mod floats;
 mod functions;
 mod grammar;
 #[cfg(feature = "server")]
@@ -64,15 +65,21 @@ pub fn install(builder: &mut SessionStateBuilder) {
     let host = builder.type_planner().take();
     *builder.type_planner() = Some(Arc::new(types::Types { host }));
     // The host's functions come later, and so keep their names.
-    let helpers = [casts::DIGITS_TO_TIME.udf(), bitmap_counts::IS_BITMAP.udf()];
+    let helpers = [
+        &casts::DIGITS_TO_TIME,
+        &floats::FLOAT_DIGITS,
+        &floats::FLOAT_TEXT,
+        &bitmap_counts::IS_BITMAP,
+    ];
     builder
         .scalar_functions()
         .get_or_insert_default()
-        .splice(0..0, functions::scalars().chain(helpers));
+        .splice(0..0, functions::scalars().chain(helpers.map(|helper| helper.udf())));
     builder.aggregate_functions().get_or_insert_default().splice(0..0, functions::aggregates());
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
     rules.insert(0, Arc::new(membership::Memberships));
     rules.push(Arc::new(casts::TimeCasts));
+    rules.push(Arc::new(floats::FloatCasts));
     rules.push(Arc::new(bitmap_counts::CountIdsInBitmaps));
 }
 

@@ -1,7 +1,7 @@
 //! What operators, subscripts and fields mean.
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{Column, DFSchema, Result, TableReference};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions::expr_fn::{nullif, trunc};
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr,
@@ -10,6 +10,9 @@ use datafusion::logical_expr::{Expr, GetFieldAccess, Operator, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::functions::{add_time, member, plan_typed_call, scale_interval, to_json, type_of};
+
+/// With more digits after its point, a factor would leave a decimal too few before it.
+const MOST_SCALE: usize = 9;
 
 #[derive(Debug)]
 pub struct Operators;
@@ -35,15 +38,29 @@ impl ExprPlanner for Operators {
         // Asking for the type of a long sum at each of its terms would take quadratic time.
         let is_sum = |side: &Expr| matches!(side, Expr::BinaryExpr(sum) if matches!(sum.op, Operator::Plus | Operator::Minus));
         let right_type = type_of(&right, schema);
-        let is_plain_sum = is_sum(&left) && matches!(op, Plus | Minus) && right_type.is_numeric();
+        let is_plain_sum = is_sum(&left)
+            && matches!(op, Plus | Minus)
+            && right_type.is_numeric()
+            && right_type != DataType::UInt64
+            && as_decimal(&right).is_none();
         let mut types =
             [if is_plain_sum { DataType::Null } else { type_of(&left, schema) }, right_type];
-        // As in MySQL, true is 1.
-        let needs_numbers = computes || types.iter().any(DataType::is_numeric);
+        // As in MySQL, true is 1, and text in arithmetic with a number is a DOUBLE.
+        let has_number = types.iter().any(DataType::is_numeric);
         for (side, data_type) in [&mut left, &mut right].into_iter().zip(&mut types) {
-            if needs_numbers && *data_type == DataType::Boolean {
-                *data_type = DataType::Int64;
-                *side = cast(std::mem::take(side), DataType::Int64);
+            *data_type = match &*data_type {
+                DataType::Boolean if computes || has_number => DataType::Int64,
+                text if text.is_string() && computes && has_number => DataType::Float64,
+                _ => continue,
+            };
+            *side = cast(std::mem::take(side), data_type.clone());
+        }
+        if would_wrap(&op, &types) {
+            (left, right) = (cast(left, DataType::Int64), cast(right, DataType::Int64));
+        }
+        if types.iter().any(DataType::is_decimal) {
+            for side in [&mut left, &mut right] {
+                as_decimal(side).into_iter().for_each(|exact| *side = lit(exact));
             }
         }
         let are_numbers = types.iter().all(|side| side.is_numeric() || side.is_null());
@@ -119,6 +136,24 @@ impl ExprPlanner for Operators {
             member(value, &data_type, name)
         })))
     }
+}
+
+/// Whether integers must be widened, since DataFusion computes in their own type. Ranks are unsigned.
+fn would_wrap(op: &BinaryOperator, types: &[DataType; 2]) -> bool {
+    use BinaryOperator::{Minus, Multiply, Plus};
+    let is_narrow = |side: &DataType| side.is_integer() && side.primitive_width() < Some(8);
+    (matches!(op, Plus | Minus | Multiply) && types.iter().all(is_narrow))
+        || (*op == Minus && types.iter().all(DataType::is_unsigned_integer))
+}
+
+/// A short written fraction such as 1.1, which DataFusion has read as a DOUBLE.
+fn as_decimal(number: &Expr) -> Option<ScalarValue> {
+    let ScalarValue::Float64(Some(number)) = number.as_literal()? else { return None };
+    let text = number.to_string();
+    let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let digits = text.replace('.', "").parse::<i64>().ok().filter(|_| scale <= MOST_SCALE)?;
+    let precision = text.bytes().filter(u8::is_ascii_digit).count();
+    Some(ScalarValue::Decimal128(Some(digits.into()), precision as u8, scale as i8))
 }
 
 /// A fraction, which stays exact beside a decimal.

@@ -12,14 +12,15 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, CeilFloorKind, DataType, DuplicateTreatment, Expr, Function,
     FunctionArgumentClause, FunctionArguments, Ident, LambdaFunction, Select, SelectItem,
-    TrimWhereField, UnaryOperator, VisitorMut,
+    TrimWhereField, UnaryOperator, Value, VisitorMut,
 };
 
 use super::typed::typed_call;
 use super::{Rule, form, forms};
 use crate::dialect::lambda::Lambda;
 use crate::dialect::tree::{
-    Flow, Placeholders, call, call_of, copy, flow, for_each_expr, template, text, walk,
+    Flow, Placeholders, call, call_of, copy, flow, for_each_expr, name_parts, template, text, walk,
+    written_text,
 };
 use crate::functions::scalar::Udf;
 
@@ -36,6 +37,7 @@ impl VisitorMut for Expander<'_> {
 
     /// A column is headed by the call as it was written.
     fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
+        select.selection.iter_mut().for_each(as_condition);
         let mut headers = HashSet::new();
         for item in &mut select.projection {
             let SelectItem::UnnamedExpr(expr) = item else { continue };
@@ -81,9 +83,40 @@ impl VisitorMut for Expander<'_> {
             )
             && !matches!(**value, Expr::Value(_))
         {
-            **value = typed_call("_printable", [std::mem::replace(&mut **value, text(""))]);
+            wrap("_printable", value);
+        }
+        match expr {
+            Expr::Like { expr: value, .. } | Expr::ILike { expr: value, .. } => {
+                wrap("_text", value)
+            }
+            Expr::Function(function)
+                if function.name.to_string().eq_ignore_ascii_case("coalesce")
+                    && let Some((name, arguments)) = call(function)
+                    && arguments.iter().any(|argument| written_text(argument).is_some())
+                    && !self.is_hosts(&name) =>
+            {
+                *expr = typed_call("_coalesce", arguments);
+            }
+            Expr::UnaryOp { op: UnaryOperator::Not, expr: flag } => as_condition(flag),
+            Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or, right } => {
+                [left, right].into_iter().for_each(|flag| as_condition(flag))
+            }
+            _ => {}
         }
         flow(self.expand(expr, ""))
+    }
+}
+
+fn wrap(rewrite: &str, value: &mut Expr) {
+    *value = typed_call(rewrite, [std::mem::replace(value, text(""))]);
+}
+
+/// As in MySQL, a column of numbers or a written number holds unless it is 0.
+fn as_condition(flag: &mut Expr) {
+    let is_number =
+        matches!(flag, Expr::Value(written) if matches!(written.value, Value::Number(..)));
+    if is_number || name_parts(flag).is_some() {
+        wrap("_condition", flag);
     }
 }
 

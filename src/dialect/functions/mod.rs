@@ -33,6 +33,7 @@ pub use expand::expand;
 pub use json::to_json;
 pub use names::member;
 pub use time::{TIME_TEXT, add_time, scale_interval};
+pub use time_format::tidy;
 pub use typed::{TypedCall, plan_typed_call, type_of, typed_call};
 
 use crate::functions::scalar::ScalarSpec;

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
-use datafusion::functions::expr_fn::{greatest, least, round};
+use datafusion::functions::expr_fn::{coalesce, greatest, least, round};
 use datafusion::logical_expr::{Expr, Operator, cast, lit, when};
 
 use super::typed::TypedCall;
@@ -21,6 +21,7 @@ pub const REWRITES: &[Rewrite] = &[
     }),
     sql("if", 2, "CASE WHEN _condition($1) THEN $2 END"),
     sql("if", 3, "CASE WHEN _condition($1) THEN $2 ELSE $3 END"),
+    typed("_coalesce", ANY, coalesce_with_text),
     sql("isnull", 1, "$1 IS NULL"),
     sql("null_or_empty", 1, "coalesce(_text($1), '') = ''"),
     sql("not_null_or_empty", 1, "coalesce(_text($1), '') <> ''"),
@@ -51,6 +52,21 @@ pub const REWRITES: &[Rewrite] = &[
     alias("truncate", "trunc"),
     alias("is_nan", "isnan"),
 ];
+
+/// Written text becomes a time beside a time. Beside numbers, text that is none makes them text.
+fn coalesce_with_text(mut call: TypedCall) -> Result<Expr> {
+    let all = 0..call.arguments.len();
+    let types = Vec::from_iter(all.clone().map(|at| call.type_at(at)));
+    let has_word =
+        all.clone().filter_map(|at| call.text_at(at)).any(|text| text.parse::<f64>().is_err());
+    let time = types.iter().find(|known| known.is_temporal());
+    let common = |at: usize| match time {
+        Some(time) if call.text_at(at).is_some() => cast(call.take(at), time.clone()),
+        None if has_word && types[at].is_numeric() => cast(call.take(at), DataType::Utf8View),
+        _ => call.take(at),
+    };
+    Ok(coalesce(all.map(common).collect()))
+}
 
 pub fn unless_null(call: TypedCall, function: fn(Vec<Expr>) -> Expr) -> Result<Expr> {
     let known = (0..call.arguments.len()).map(|index| Ok(call.copy(index)?.is_not_null()));
