@@ -13,6 +13,7 @@
 //! The first gives each instant the session's zone. The second replaces the casts and comparisons
 //! that Arrow would get wrong, including those that the coercion has just added.
 
+mod assigned;
 mod calls;
 mod casts;
 mod convert;
@@ -32,6 +33,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
 
+pub use assigned::assign_in_zone;
 pub use convert::wall_clocks;
 pub use walk::{Rewrite, type_of};
 

@@ -76,7 +76,7 @@ pub fn plain(statement: Statement) -> Result<Command> {
 }
 
 fn designed(statement: Statement, mut design: Design, adds_columns: bool) -> Result<Command> {
-    table_clauses::describe_columns(&statement, &mut design)?;
+    table_clauses::describe_columns(&statement, &mut design, adds_columns)?;
     let clauses = if adds_columns { TableClauses::AddedColumns } else { TableClauses::Design };
     Ok(Command::Other(statement, clauses(design).into()))
 }

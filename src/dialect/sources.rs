@@ -36,6 +36,8 @@ pub async fn statement_to_plan(
     let query = ast::Statement::Query(std::mem::replace(source, stand_in));
     let rows = state.statement_to_plan(Statement::Statement(query.into())).await?;
     let mut state = state.clone();
+    // Under a UNIQUE KEY, the query's ORDER BY decides which row stays.
+    state.config_mut().options_mut().sql_parser.enable_subquery_sort_elimination = false;
     state.register_relation_planner(Arc::new(Source(rows)))?;
     state.statement_to_plan(statement).await
 }

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::words::{Words, is_harmless};
+use crate::lake::Options;
 use crate::tables::{
     Bounds, Column, Design, MOST_PARTITIONS, Merge, Model, Partition, Partitioning,
 };
@@ -38,13 +39,24 @@ pub fn clause(parser: &mut Parser, design: &mut Design) -> Result<bool> {
     } else if parser.words("COMMENT") {
         design.comment = Some(parser.text()?);
     } else if parser.words("PROPERTIES") {
-        if let Some(key) = parser.properties()?.keys().find(|key| !is_harmless(key)) {
-            return plan_err!("the table property {key} is not supported");
-        }
+        check_properties(&parser.properties()?)?;
     } else {
         return Ok(parser.words("DISTRIBUTED BY RANDOM"));
     }
     Ok(true)
+}
+
+fn check_properties(properties: &Options) -> Result<()> {
+    let is_dynamic = |key: &str| key.starts_with("dynamic_partition.");
+    let is_off = |value: &String| value.eq_ignore_ascii_case("false");
+    let are_static = properties.get("dynamic_partition.enable").is_some_and(is_off);
+    match properties.keys().find(|key| !(is_harmless(key) || (are_static && is_dynamic(key)))) {
+        Some(key) if is_dynamic(key) => plan_err!(
+            "the table property {key} is not supported: AUTO PARTITION BY RANGE (date_trunc(column, 'day')) () makes partitions as rows come"
+        ),
+        Some(key) => plan_err!("the table property {key} is not supported"),
+        None => Ok(()),
+    }
 }
 
 /// Reads a word like SUM, inside the definition of a column.
@@ -54,7 +66,7 @@ pub fn merge(parser: &mut Parser) -> Option<Merge> {
 }
 
 /// Adds what the columns' definitions say, to the merges that are known already.
-pub fn describe_columns(statement: &Statement, design: &mut Design) -> Result<()> {
+pub fn describe_columns(statement: &Statement, design: &mut Design, are_added: bool) -> Result<()> {
     let Statement::Statement(sql) = statement else { return Ok(()) };
     let ast::Statement::CreateTable(table) = sql.as_ref() else { return Ok(()) };
     let merges = std::mem::take(&mut design.columns);
@@ -79,6 +91,11 @@ pub fn describe_columns(statement: &Statement, design: &mut Design) -> Result<()
                     return plan_err!(
                         "{computed} is not supported: give {} its values",
                         column.name
+                    );
+                }
+                ColumnOption::PrimaryKey(_) if are_added => {
+                    return plan_err!(
+                        "a new column cannot join the key: copy the rows to a new table"
                     );
                 }
                 ColumnOption::Default(value) => column.default = Some(value.to_string()),

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use crate::lake::Options;
 
 /// Starts of the names of properties that never change a result.
-const HARMLESS: [&str; 20] = [
+const HARMLESS: &[&str] = &[
     "replication_",
     "storage_",
     "in_memory",
@@ -20,6 +20,17 @@ const HARMLESS: [&str; 20] = [
     "is_being_synced",
     "min_load_replica_num",
     "group_commit_",
+    "binlog.",
+    "compaction_policy",
+    "time_series_compaction_",
+    "enable_single_replica_compaction",
+    "enable_mow_light_delete",
+    "estimate_partition_size",
+    "file_cache_ttl_seconds",
+    "inverted_index_storage_format",
+    "skip_write_index_on_load",
+    "store_row_column",
+    "row_store_",
     "comment",
     "external",
     "transient_lastddltime",

@@ -2,8 +2,9 @@
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::{self, LogicalPlan};
+use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
 
 use super::policy::READ_ONLY;
 use super::{BehaviorSession, Dialect, ignored, limits, paths, time_zone, variables};
@@ -68,6 +69,13 @@ impl Action {
     }
 }
 
+/// DataFusion refuses these words in CREATE VIEW.
+fn take_if_not_exists(statement: &mut Statement) -> bool {
+    let Statement::Statement(sql) = statement else { return false };
+    let ast::Statement::CreateView(view) = sql.as_mut() else { return false };
+    std::mem::take(&mut view.if_not_exists)
+}
+
 impl BehaviorSession {
     pub(super) async fn plan(&self, sql: &str, notices: &mut Vec<String>) -> Result<Action> {
         let action = self.action_of(sql, notices).await?;
@@ -83,7 +91,7 @@ impl BehaviorSession {
         let mut command = self.parse(sql)?;
         self.restoring.iter().for_each(|kept| kept.complete(&mut command));
         self.restore(sql, notices).await?;
-        let (statement, clauses) = match self.spell_out_like(command).await? {
+        let (mut statement, clauses) = match self.spell_out_like(command).await? {
             Command::Catalog(command) => {
                 self.policy.check_command(&command)?;
                 return Ok(Action::Catalog(command));
@@ -100,7 +108,13 @@ impl BehaviorSession {
                 _ => (statement, *clauses),
             },
         };
+        let may_exist = take_if_not_exists(&mut statement);
         let plan = match self.plan_statement(statement, notices).await? {
+            LogicalPlan::Ddl(DdlStatement::CreateView(view))
+                if may_exist && self.context.table_exist(view.name.clone())? =>
+            {
+                LogicalPlanBuilder::empty(false).build()?
+            }
             LogicalPlan::Statement(logical_expr::Statement::Execute(call)) => {
                 self.prepared.bind(call, self.context.state()).await?
             }

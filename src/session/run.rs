@@ -11,6 +11,7 @@ use datafusion::prelude::DataFrame;
 
 use super::plan::Action;
 use super::{BehaviorSession, changes, constants, own_tables};
+use crate::calendar::assign_in_zone;
 use crate::dialect::TableClauses;
 use crate::tables::PinnedVersions;
 
@@ -35,6 +36,7 @@ impl BehaviorSession {
             LogicalPlan::Ddl(DdlStatement::CreateView(_)) | LogicalPlan::Statement(_) => plan,
             _ => constants::inline(plan, &state).await?,
         };
+        let plan = assign_in_zone(plan, state.config_options().execution.time_zone.as_deref());
         let plan = match (plan, clauses) {
             (LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)), clauses) => {
                 match clauses {

@@ -7,7 +7,9 @@ use std::time::Duration;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{Int64Type, UInt64Type};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Result, TableReference, exec_err, plan_datafusion_err, plan_err};
+use datafusion::common::{
+    DataFusionError, Result, TableReference, exec_datafusion_err, plan_datafusion_err, plan_err,
+};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::functions_aggregate::count::count_all;
@@ -17,6 +19,7 @@ use datafusion::prelude::{DataFrame, ident, lit};
 use super::definition::Definition;
 use super::design::Scope;
 use super::keys::ARRIVAL;
+use super::pinned::PinnedVersions;
 use super::sink::in_order_of_arrival;
 use super::storage::{Edit, Mark, PART, Purpose, Storage, Version};
 use super::table::Table;
@@ -60,13 +63,17 @@ pub fn frame<S: Storage>(table: Arc<dyn TableProvider>, state: &SessionState) ->
     Ok(DataFrame::new(state, plan))
 }
 
+pub fn changed_meanwhile(table: &str) -> DataFusionError {
+    exec_datafusion_err!("{table} was changed meanwhile: run the statement again")
+}
+
 async fn write<S: Storage>(
     storage: &S,
     definition: &Definition,
     scope: &Scope,
     rows: DataFrame,
 ) -> Result<Vec<S::Part>> {
-    let mut rows = definition.columns_of(rows)?;
+    let mut rows = definition.without_stray_nulls(definition.columns_of(rows)?)?;
     if let Some(by) = &definition.design.partitioning {
         rows = rows.with_column(PARTITION, by.name_of_row(scope, &definition.schema)?)?;
     }
@@ -81,7 +88,9 @@ pub async fn write_first_rows<S: Storage>(
 ) -> Result<Vec<S::Part>> {
     if definition.design.merges_rows() {
         let state = rows.clone().into_parts().0;
-        let (arrived, _) = in_order_of_arrival::<S>(rows.execute_stream().await?, &state)?;
+        // Keys may become equal only in the table's types.
+        let typed = definition.columns_of(rows)?.execute_stream().await?;
+        let (arrived, _) = in_order_of_arrival::<S>(typed, &state)?;
         rows = definition.merged(arrived)?;
     }
     write(storage, definition, &Scope::Table, rows).await
@@ -90,14 +99,15 @@ pub async fn write_first_rows<S: Storage>(
 /// One try at a statement, against one version.
 pub struct Attempt<'a, S: Storage> {
     storage: &'a S,
-    state: &'a SessionState,
+    /// Its subqueries read the same version.
+    state: SessionState,
     pub version: Arc<Version<S>>,
     pub edit: Edit<S>,
 }
 
 impl<S: Storage> Attempt<'_, S> {
     pub fn read(&self, parts: &[S::Part]) -> Result<DataFrame> {
-        frame::<S>(S::read(&self.version, &self.version.definition, parts)?, self.state)
+        frame::<S>(S::read(&self.version, &self.version.definition, parts)?, &self.state)
     }
 
     pub async fn add(&mut self, rows: DataFrame) -> Result<()> {
@@ -106,17 +116,24 @@ impl<S: Storage> Attempt<'_, S> {
         Ok(())
     }
 
+    /// Whether the parts that may meet a `condition` are those of an `earlier` version.
+    fn finds_the_same_in(&self, earlier: &Version<S>, condition: &Expr) -> Result<bool> {
+        let then = S::candidates(earlier, condition, &self.state)?;
+        let now = S::candidates(&self.version, condition, &self.state)?;
+        Ok(then == now || (then.len() == now.len() && now.iter().all(|part| then.contains(part))))
+    }
+
     /// Takes out the parts in which `find` finds a row, and counts those rows. All meet the `hint`.
     async fn remove(
         &mut self,
         hint: &Expr,
         find: impl FnOnce(DataFrame) -> Result<DataFrame>,
     ) -> Result<u64> {
-        let parts = S::candidates(&self.version, hint, self.state)?;
+        let parts = S::candidates(&self.version, hint, &self.state)?;
         if parts.is_empty() {
             return Ok(0);
         }
-        let found = find(frame::<S>(S::numbered(&self.version, &parts)?, self.state)?)?;
+        let found = find(frame::<S>(S::numbered(&self.version, &parts)?, &self.state)?)?;
         let mut count = 0;
         for batch in found.aggregate(vec![ident(PART)], vec![count_all()])?.collect().await? {
             let numbers = batch.column(0).as_primitive::<UInt64Type>().values().iter();
@@ -211,18 +228,20 @@ impl<S: Storage> Attempt<'_, S> {
 
 impl<S: Storage> Table<S> {
     /// The statement's try number `tries`, which this counts up.
-    pub(super) async fn attempt<'a>(
-        &'a self,
+    pub(super) async fn attempt(
+        &self,
         tries: &mut usize,
         purpose: Purpose,
-        state: &'a SessionState,
-    ) -> Result<Attempt<'a, S>> {
+        state: &SessionState,
+    ) -> Result<Attempt<'_, S>> {
         *tries += 1;
         let version = self.storage.latest().await?;
         let (known, latest) = (&self.definition, &version.definition);
         if *tries > ATTEMPTS || (&known.schema, &known.design) != (&latest.schema, &latest.design) {
-            return exec_err!("{} was changed meanwhile: run the statement again", self.name);
+            return Err(changed_meanwhile(&self.name));
         }
+        let mut state = state.clone();
+        state.config_mut().set_extension(PinnedVersions::only(&*self.storage, version.clone()));
         let (add, remove, marks) = Default::default();
         let edit = Edit { purpose, add, remove, definition: None, marks };
         Ok(Attempt { storage: &self.storage, state, version, edit })
@@ -240,7 +259,7 @@ impl<S: Storage> Table<S> {
         }
     }
 
-    pub(super) fn has_no_partitions(&self) -> datafusion::common::DataFusionError {
+    pub(super) fn has_no_partitions(&self) -> DataFusionError {
         plan_datafusion_err!("{} has no partitions", self.name)
     }
 
@@ -264,6 +283,8 @@ impl<S: Storage> Table<S> {
             (_, true) => Purpose::Update,
             _ => Purpose::Append,
         };
+        // Rows that were made from this table must not replace others than those that they saw.
+        let read = PinnedVersions::of(state.config()).get(&*self.storage).await;
         let mut tries = 0;
         loop {
             let prepared = async {
@@ -276,6 +297,11 @@ impl<S: Storage> Table<S> {
                 attempt.edit.marks = marks.to_vec();
                 if overwrites {
                     let condition = self.scope_condition(Some(attempt.read(&new)?)).await?;
+                    if let Some(read) = &read
+                        && !attempt.finds_the_same_in(read, &condition)?
+                    {
+                        return Err(changed_meanwhile(&self.name));
+                    }
                     attempt.delete(&Selection::of(condition)).await?;
                 }
                 let is_merged = merges && !overwrites && attempt.merge(&new).await?;

@@ -1,10 +1,11 @@
 //! A table's columns and design, checked against each other, and written as SQL.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
-use datafusion::common::{Constraints, Result};
-use datafusion::logical_expr::{Expr, cast};
+use datafusion::common::{Constraints, Result, exec_err};
+use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, cast, create_udf};
 use datafusion::prelude::{DataFrame, ident};
 
 use super::design::{Bounds, Design, Partition, Partitioning};
@@ -33,6 +34,17 @@ impl Definition {
         let column = |field: &Field| cast(ident(field.name()), field.data_type().clone());
         let fields = self.schema.fields().iter();
         rows.select(Vec::from_iter(fields.map(|field| column(field).alias(field.name()))))
+    }
+
+    /// The `rows`, which fail at a NULL in a column that is NOT NULL.
+    pub(super) fn without_stray_nulls(&self, mut rows: DataFrame) -> Result<DataFrame> {
+        let given = rows.schema().fields().clone();
+        for (field, given) in self.schema.fields().iter().zip(&given) {
+            if given.is_nullable() && !field.is_nullable() {
+                rows = rows.with_column(field.name(), never_null(field))?;
+            }
+        }
+        Ok(rows)
     }
 
     /// A statement that makes such a table.
@@ -66,6 +78,22 @@ impl Definition {
         ];
         Vec::from_iter(words.into_iter().flatten()).join(" ")
     }
+}
+
+fn never_null(field: &Field) -> Expr {
+    let (name, data_type) = (field.name().clone(), field.data_type().clone());
+    let check = move |values: &[ColumnarValue]| match values[0].to_array(1)?.logical_null_count() {
+        0 => Ok(values[0].clone()),
+        _ => exec_err!("{name} is NOT NULL, and a row has NULL there"),
+    };
+    create_udf(
+        "never_null",
+        vec![data_type.clone()],
+        data_type,
+        Volatility::Volatile,
+        Arc::new(check),
+    )
+    .call(vec![ident(field.name())])
 }
 
 fn quoted(name: &str) -> String {

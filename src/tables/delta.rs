@@ -23,7 +23,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::sync::Mutex;
 use url::Url;
 
-use super::change::frame;
+use super::change::{changed_meanwhile, frame};
 use super::definition::Definition;
 use super::design::Design;
 use super::storage::{Edit, PART, Purpose, Storage, Version};
@@ -62,6 +62,12 @@ pub struct File {
     listed: DataFile,
     /// Until it is committed.
     new: Option<WrittenFile>,
+}
+
+impl PartialEq for File {
+    fn eq(&self, other: &Self) -> bool {
+        self.listed.object.location == other.listed.object.location
+    }
 }
 
 fn layout(design: &Design) -> Layout {
@@ -175,17 +181,23 @@ impl Delta {
         }
     }
 
-    /// Makes the table in one commit. `false` if there is one already, and it is to stay.
+    /// Makes the table in one commit. `false` if there is one already, and it is to stay. `read` is
+    /// the version that the `files` were made from, if any.
     pub async fn create(
         &self,
         definition: &Definition,
         files: &[File],
         replaces: bool,
+        read: Option<&Version<Self>>,
     ) -> Result<bool> {
         loop {
             let old = self.log.snapshot().await?;
             let remove = match &old {
                 Some(old) if !is_dropped(old) && !replaces => return Ok(false),
+                Some(old) if read.is_some_and(|read| !Arc::ptr_eq(&read.base.0, old)) => {
+                    self.discard(files).await;
+                    return Err(changed_meanwhile(&self.name));
+                }
                 Some(old) => locations(old.table().await?.files()),
                 None => Vec::new(),
             };
@@ -229,8 +241,9 @@ impl Storage for Delta {
 
     const KEEPS_ORDER: bool = false;
 
-    fn storable(schema: &Schema) -> Result<SchemaRef> {
-        let schema = Schema::new(types::storable_fields(schema.fields())?);
+    fn storable(schema: &Schema, design: &Design) -> Result<SchemaRef> {
+        let fields = schema.fields().iter().map(|field| types::as_declared(field, design));
+        let schema = Schema::new(types::storable_fields(&fields.collect())?);
         Ok(Arc::new(transform_schema_to_view(&schema)))
     }
 

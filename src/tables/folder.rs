@@ -25,6 +25,7 @@ use super::change::write_first_rows;
 use super::database::{Database, TableName};
 use super::definition::Definition;
 use super::delta::Delta;
+use super::pinned::PinnedVersions;
 use super::storage::Storage;
 use super::table::Table;
 use crate::lake::Options;
@@ -127,9 +128,11 @@ impl Database for Folder {
     ) -> Result<bool> {
         let storage = self.storage(name)?;
         storage.check_vacant().await?;
-        definition.schema = Delta::storable(&definition.schema)?;
+        definition.schema = Delta::storable(&definition.schema, &definition.design)?;
+        let pinned = PinnedVersions::of(rows.task_ctx().session_config());
         let files = write_first_rows(storage.as_ref(), &definition, rows).await?;
-        let is_made = storage.create(&definition, &files, replaces).await?;
+        let read = pinned.get(storage.as_ref()).await;
+        let is_made = storage.create(&definition, &files, replaces, read.as_deref()).await?;
         if !is_made {
             storage.discard(&files).await;
         }

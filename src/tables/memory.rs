@@ -51,6 +51,12 @@ pub struct Chunk {
     _memory: MemoryReservation,
 }
 
+impl PartialEq for Chunk {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
 impl Memory {
     fn lock(&self) -> MutexGuard<'_, Arc<Version<Self>>> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)

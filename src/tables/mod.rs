@@ -17,6 +17,7 @@ mod folder;
 mod keys;
 mod memory;
 mod partitions;
+mod pinned;
 mod sink;
 mod storage;
 mod table;
@@ -32,7 +33,8 @@ pub use design::{
 #[cfg(feature = "delta")]
 pub use folder::Folder;
 pub use memory::create_in_memory;
+pub use pinned::PinnedVersions;
 #[cfg(feature = "server")]
 pub use storage::Mark;
 pub use storage::Progress;
-pub use table::{Alteration, OwnTable, PinnedVersions, own_table};
+pub use table::{Alteration, OwnTable, own_table};

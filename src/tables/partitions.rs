@@ -1,11 +1,14 @@
 //! Which partition a row belongs to, and which rows a partition has, as expressions.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch, new_empty_array};
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
-use datafusion::functions::expr_fn::{concat_ws, date_trunc, to_char};
+use datafusion::common::{
+    DataFusionError, Result, ScalarValue, exec_err, plan_datafusion_err, plan_err,
+};
+use datafusion::functions::expr_fn::{concat_ws, date_trunc, replace, to_char};
 use datafusion::logical_expr::{
     Case, ColumnarValue, Expr, Operator, Volatility, binary_expr, cast, create_udf, when,
 };
@@ -26,22 +29,18 @@ fn equals(column: Expr, value: ScalarValue) -> Expr {
     if value.is_null() { column.is_null() } else { column.eq(lit(value)) }
 }
 
+pub fn no_partition(name: &str) -> DataFusionError {
+    plan_datafusion_err!("there is no partition {name}; SHOW PARTITIONS lists them")
+}
+
 impl Partitioning {
     /// Gives each range both its ends, and checks the values against the columns' types.
     pub(super) fn settle(&mut self, schema: &Schema) -> Result<()> {
         if self.listed.len() > MOST_PARTITIONS {
             return plan_err!("a table can list {MOST_PARTITIONS} partitions: use AUTO PARTITION");
         }
-        let mut previous_end = Vec::new();
-        for Partition { bounds, .. } in &mut self.listed {
-            if let Bounds::Below(to) = bounds {
-                *bounds = Bounds::Range { from: previous_end.clone(), to: to.clone() };
-            }
-            if let Bounds::Range { to, .. } = bounds {
-                previous_end.clone_from(to);
-            }
-        }
-        let mut ranges = Vec::new();
+        self.start_ranges(schema)?;
+        let (mut ranges, mut owners) = (Vec::new(), HashMap::new());
         for (at, partition @ Partition { name, bounds }) in self.listed.iter().enumerate() {
             if self.listed[..at].iter().any(|earlier| earlier.name.eq_ignore_ascii_case(name)) {
                 return plan_err!("the partition {name} is listed twice");
@@ -53,6 +52,14 @@ impl Partitioning {
             if let Bounds::Range { from, to } = bounds {
                 ranges.push((self.bound(from, schema)?, self.bound(to, schema)?, name));
             }
+            let Bounds::List(rows) = bounds else { continue };
+            // The partition for all other rows owns the row without values.
+            for row in rows.iter().chain(rows.is_empty().then_some(&Vec::new())) {
+                let values = self.typed(row.iter().map(Option::as_deref), schema)?;
+                if let Some(other) = owners.insert(values, name).filter(|other| *other != name) {
+                    return plan_err!("the partition {name} overlaps {other}");
+                }
+            }
         }
         ranges.sort_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(std::cmp::Ordering::Equal));
         for (at, (from, to, name)) in ranges.iter().enumerate() {
@@ -61,6 +68,27 @@ impl Partitioning {
                 return plan_err!(
                     "the range of the partition {name} is empty, or overlaps another"
                 );
+            }
+        }
+        Ok(())
+    }
+
+    /// A range of LESS THAN starts at the nearest end below its own, of those listed before it.
+    fn start_ranges(&mut self, schema: &Schema) -> Result<()> {
+        let mut ends = Vec::<(Vec<ScalarValue>, Vec<String>)>::new();
+        for at in 0..self.listed.len() {
+            let (Bounds::Below(to) | Bounds::Range { to, .. }) = self.listed[at].bounds.clone()
+            else {
+                continue;
+            };
+            let end = self.bound(&to, schema)?;
+            let place = ends.partition_point(|(other, _)| end.is_empty() || *other < end);
+            if matches!(self.listed[at].bounds, Bounds::Below(_)) {
+                let from = ends[..place].last().map(|(_, text)| text.clone()).unwrap_or_default();
+                self.listed[at].bounds = Bounds::Range { from, to: to.clone() };
+            }
+            if !end.is_empty() {
+                ends.insert(place, (end, to));
             }
         }
         Ok(())
@@ -130,16 +158,30 @@ impl Partitioning {
         self.columns.iter().map(value).collect()
     }
 
-    fn as_text(&self) -> Expr {
+    /// The values of a row, each as `escape` spells its text.
+    fn as_text(&self, escape: impl Fn(Expr) -> Expr) -> Expr {
         let text = |value: Expr| match self.unit {
             Some(_) => to_char(value, lit("%Y%m%d%H%M%S")),
-            None => cast(value, DataType::Utf8),
+            None => escape(cast(value, DataType::Utf8)),
         };
         let shown = |value: Expr| {
             let cases = vec![(Box::new(value.clone().is_null()), Box::new(lit("NULL")))];
             Expr::Case(Case::new(None, cases, Some(Box::new(text(value)))))
         };
         concat_ws(lit("_"), self.values().into_iter().map(shown).collect())
+    }
+
+    /// Different values get different names.
+    fn automatic_name(&self, schema: &Schema) -> Expr {
+        let is_text = |name: &String| {
+            schema.field_with_name(name).is_ok_and(|field| field.data_type().is_string())
+        };
+        let separator = (self.columns.len() > 1).then_some(("_", "%5F"));
+        let escapes = [("%", "%25"), ("NULL", "%4EULL")].into_iter().chain(separator);
+        let escapes = Vec::from_iter(escapes.filter(|_| self.columns.iter().any(is_text)));
+        let escape =
+            |text| escapes.iter().fold(text, |text, &(from, to)| replace(text, lit(from), lit(to)));
+        binary_expr(lit("p"), Operator::StringConcat, self.as_text(escape))
     }
 
     fn listed_name(&self, otherwise: Expr, schema: &Schema) -> Result<Expr> {
@@ -156,8 +198,10 @@ impl Partitioning {
     /// The name of a row's partition. It fails for a row that belongs to none of the `scope`.
     pub(super) fn name_of_row(&self, scope: &Scope, schema: &Schema) -> Result<Expr> {
         let otherwise = match self.is_automatic {
-            true => binary_expr(lit("p"), Operator::StringConcat, self.as_text()),
-            false if self.listed.is_empty() => lit("p"),
+            true => self.automatic_name(schema),
+            false if self.listed.is_empty() => {
+                self.refusal("without AUTO, no partition of the table")
+            }
             false => self.refusal("no partition of the table"),
         };
         let name = cast(self.listed_name(otherwise, schema)?, DataType::Utf8);
@@ -178,7 +222,7 @@ impl Partitioning {
         let (text, refuse) = (DataType::Utf8, Arc::new(refuse));
         let function =
             create_udf("no_partition", vec![text.clone()], text, Volatility::Volatile, refuse);
-        function.call(vec![self.as_text()])
+        function.call(vec![self.as_text(|text| text)])
     }
 
     pub(super) fn find(&self, name: &str) -> Option<usize> {
@@ -189,7 +233,7 @@ impl Partitioning {
         let rows = |name: &String| match self.find(name) {
             Some(at) => self.listed_rows(&self.listed[at], schema),
             None if self.is_automatic => Ok(self.name_of_row(&Scope::Table, schema)?.eq(lit(name))),
-            None => plan_err!("there is no partition {name}; SHOW PARTITIONS lists them"),
+            None => Err(no_partition(name)),
         };
         Ok(any(&names.iter().map(rows).collect::<Result<Vec<_>>>()?))
     }

@@ -14,6 +14,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::prelude::DataFrame;
 
 use super::definition::Definition;
+use super::design::Design;
 
 /// The column of [`Storage::numbered`].
 pub const PART: &str = "\0part";
@@ -62,7 +63,7 @@ pub struct Edit<S: Storage> {
 #[async_trait]
 pub trait Storage: Debug + Send + Sync + Sized + 'static {
     /// Some rows, which never change.
-    type Part: Clone + Send + Sync;
+    type Part: Clone + PartialEq + Send + Sync;
     /// What a commit must know of the version that it was made from.
     type Base: Send + Sync;
 
@@ -70,7 +71,7 @@ pub trait Storage: Debug + Send + Sync + Sized + 'static {
     const KEEPS_ORDER: bool;
 
     /// The columns with the nearest types that can be kept here.
-    fn storable(schema: &Schema) -> Result<SchemaRef> {
+    fn storable(schema: &Schema, _design: &Design) -> Result<SchemaRef> {
         Ok(Arc::new(schema.clone()))
     }
 

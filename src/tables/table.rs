@@ -1,6 +1,5 @@
 //! A table as DataFusion and a session see it.
 
-use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,20 +17,17 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{DataFrame, lit};
-use tokio::sync::Mutex;
 
 use super::change::{Attempt, Selection, frame};
 use super::definition::Definition;
-use super::design::{Design, Partition, Scope};
+use super::design::{Design, Model, Partition, Scope};
 use super::memory::Memory;
+use super::partitions::no_partition;
+use super::pinned::PinnedVersions;
 use super::sink::TableSink;
-use super::storage::{Purpose, Storage, Version};
+use super::storage::{Purpose, Storage};
 #[cfg(feature = "server")]
 use super::{sink::in_order_of_arrival, storage::Mark};
-
-/// The versions that one statement reads, so that a table which it names twice has the same rows.
-#[derive(Default)]
-pub struct PinnedVersions(Mutex<HashMap<usize, Arc<dyn Any + Send + Sync>>>);
 
 /// Its rows are always the latest. Its definition is the one that it was opened with.
 #[derive(Debug)]
@@ -117,15 +113,20 @@ impl<S: Storage> Table<S> {
         Self { scope, ..Self::new(&self.name, self.storage.clone(), self.definition.clone()) }
     }
 
-    async fn version_for(&self, session: &dyn Session) -> Result<Arc<Version<S>>> {
-        let pinned = session.config().get_extension::<PinnedVersions>().unwrap_or_default();
-        let (mut pinned, key) = (pinned.0.lock().await, Arc::as_ptr(&self.storage).addr());
-        if let Some(version) = pinned.get(&key).and_then(|known| known.clone().downcast().ok()) {
-            return Ok(version);
+    /// A misspelt name would otherwise pass for an automatic partition without rows.
+    async fn check_partitions(&self, state: &SessionState) -> Result<()> {
+        let (Scope::Named(names), Some(by)) = (&self.scope, &self.definition.design.partitioning)
+        else {
+            return Ok(());
+        };
+        for name in names.iter().filter(|name| by.find(name).is_none()) {
+            let condition = by.rows_of(std::slice::from_ref(name), &self.definition.schema)?;
+            let rows = frame::<S>(self.within(Scope::Table), state)?.filter(condition)?;
+            if rows.limit(0, Some(1))?.count().await? == 0 {
+                return Err(no_partition(name));
+            }
         }
-        let version = self.storage.latest().await?;
-        pinned.insert(key, version.clone());
-        Ok(version)
+        Ok(())
     }
 
     async fn prepare(&self, how: &Alteration, attempt: &mut Attempt<'_, S>) -> Result<()> {
@@ -146,7 +147,7 @@ impl<S: Storage> Table<S> {
                     filled.push((name, default.cloned()));
                     all.push(field.clone());
                 }
-                schema = S::storable(&all.finish())?;
+                schema = S::storable(&all.finish(), more)?;
                 design.columns.extend(more.columns.clone());
                 defaults.extend(given.clone());
             }
@@ -164,9 +165,7 @@ impl<S: Storage> Table<S> {
                         && listed.is_none()
                         && !if_exists
                     {
-                        return plan_err!(
-                            "there is no partition {name}; SHOW PARTITIONS lists them"
-                        );
+                        return Err(no_partition(name));
                     }
                 }
                 listed.map(|at| by.listed.remove(at));
@@ -189,7 +188,7 @@ impl<S: Storage> Table<S> {
 #[async_trait]
 impl<S: Storage> OwnTable for Table<S> {
     async fn pinned(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
-        let version = self.version_for(session).await?;
+        let version = PinnedVersions::of(session.config()).get_or_latest(&*self.storage).await?;
         S::read(&version, &self.definition, &version.parts)
     }
 
@@ -204,6 +203,7 @@ impl<S: Storage> OwnTable for Table<S> {
         state: &SessionState,
     ) -> Result<u64> {
         if self.scope != Scope::Table {
+            self.check_partitions(state).await?;
             selection.condition = selection.condition.and(self.scope_condition(None).await?);
         }
         let (purpose, mut tries) = (values.map_or(Purpose::Delete, |_| Purpose::Update), 0);
@@ -281,7 +281,7 @@ impl<S: Storage> OwnTable for Table<S> {
         let (names, by) = match (&self.scope, &self.definition.design.partitioning) {
             (Scope::Named(_), None) => return Err(self.has_no_partitions()),
             (Scope::Named(names), Some(by)) => (names.clone(), by),
-            (_, Some(by)) if !by.is_automatic && !by.listed.is_empty() => {
+            (_, Some(by)) if !by.is_automatic => {
                 (by.listed.iter().map(|partition| partition.name.clone()).collect(), by)
             }
             _ => return Ok(None),
@@ -335,6 +335,9 @@ impl<S: Storage> TableProvider for Table<S> {
         input: Arc<dyn ExecutionPlan>,
         insert_op: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if insert_op == InsertOp::Replace && self.definition.design.model != Model::Unique {
+            return plan_err!("REPLACE needs a table with a UNIQUE KEY, which {} lacks", self.name);
+        }
         let state = session.as_any().downcast_ref::<SessionState>().cloned();
         let state = state.ok_or_else(|| internal_datafusion_err!("INSERT needs a SessionState"))?;
         let (table, overwrites) =

@@ -5,6 +5,23 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use datafusion::common::{Result, plan_err};
 
+use super::design::{Column, Design};
+
+/// In a session without a zone, DataFusion makes TIMESTAMPTZ a wall clock. A table outlives the session.
+pub fn as_declared(field: &Field, design: &Design) -> Field {
+    let has_zone = |column: &Column| {
+        let declared = column.data_type.to_uppercase();
+        column.name.eq_ignore_ascii_case(field.name())
+            && (declared.starts_with("TIMESTAMPTZ") || declared.ends_with("WITH TIME ZONE"))
+    };
+    match field.data_type() {
+        DataType::Timestamp(unit, None) if design.columns.iter().any(has_zone) => {
+            field.clone().with_data_type(DataType::Timestamp(*unit, Some("UTC".into())))
+        }
+        _ => field.clone(),
+    }
+}
+
 /// The fields with the nearest types that Delta Lake has.
 pub fn storable_fields(fields: &Fields) -> Result<Fields> {
     for (at, field) in fields.iter().enumerate() {

@@ -127,6 +127,64 @@ async fn racing_writers_lose_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn racing_subqueries_see_what_they_change() {
+    let folder = tempfile::tempdir().unwrap();
+    run(&open(folder.path()).await, "CREATE TABLE t AS SELECT 0 AS n").await;
+    let count_up = async |_| {
+        let session = open(folder.path()).await;
+        for _ in 0..4 {
+            run(&session, "UPDATE t SET n = (SELECT max(n) + 1 FROM t)").await;
+        }
+    };
+    futures::future::join_all((0..3).map(count_up)).await;
+    assert_eq!(run(&open(folder.path()).await, "SELECT n FROM t").await, "12");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_made_from_a_table_replace_none_that_came_later() {
+    let folder = tempfile::tempdir().unwrap();
+    let (session, other) = (open(folder.path()).await, open(folder.path()).await);
+    let table = "CREATE TABLE t (d INT) PARTITION BY LIST (d) (PARTITION a VALUES IN (1), PARTITION b VALUES IN (2))";
+    run(&session, &format!("{table}; INSERT INTO t VALUES (1)")).await;
+    for (later, lands) in [(2, true), (1, false)] {
+        let overwrite = "INSERT OVERWRITE TABLE t PARTITION (a) SELECT * FROM t WHERE d = 1";
+        let overwrite = session.sql(overwrite).await.unwrap();
+        // Planning chooses the files to read.
+        overwrite.create_physical_plan().await.unwrap();
+        run(&other, &format!("INSERT INTO t VALUES ({later})")).await;
+        let refusal = overwrite.collect().await.err().map(|error| error.to_string());
+        assert_eq!(
+            refusal.map(|text| text.contains("changed meanwhile")),
+            (!lands).then_some(true)
+        );
+    }
+    assert_eq!(run(&session, "SELECT d FROM t ORDER BY d").await, "1, 1, 2");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_view_replaces_no_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let session = open(folder.path()).await;
+    run(&session, "CREATE TABLE t AS SELECT 1 AS n").await;
+    let error = session.sql("CREATE OR REPLACE VIEW t AS SELECT * FROM t").await.unwrap_err();
+    assert!(error.to_string().contains("a view does not replace it"), "{error}");
+    assert_eq!(run(&open(folder.path()).await, "SELECT n FROM t").await, "1");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn times_take_the_stored_types_before_they_are_compared() {
+    let folder = tempfile::tempdir().unwrap();
+    let session = open(folder.path()).await;
+    let close = "(VALUES (TIMESTAMP '2024-05-01 00:00:00.0000001'), (TIMESTAMP '2024-05-01 00:00:00.0000002')) v (ts)";
+    let script =
+        format!("CREATE TABLE t UNIQUE KEY (ts) AS SELECT * FROM {close}; SELECT count(*) FROM t");
+    assert_eq!(run(&session, &script).await, "1");
+    let script = "CREATE TABLE zoned (ts TIMESTAMPTZ); INSERT INTO zoned VALUES ('2024-05-01 03:00:00+02:00');
+        SET time_zone = '+08:00'; SELECT hour(ts) FROM zoned";
+    assert_eq!(run(&session, script).await, "9");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_small_write_rewrites_little_and_vacuum_removes_what_it_replaced() {
     let folder = tempfile::tempdir().unwrap();
     let (session, table) = (open(folder.path()).await, folder.path().join("t"));

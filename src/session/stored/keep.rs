@@ -114,6 +114,16 @@ impl BehaviorSession {
                 "the view seems to hold a password or a key, which a database does not keep"
             );
         }
+        if let (true, Key::Table(database, table)) = (is_view, key)
+            && stored
+                .table(&TableName { database: database.clone(), table: table.clone() })
+                .await?
+                .is_some()
+        {
+            return plan_err!(
+                "a table named {table} already exists, and a view does not replace it"
+            );
+        }
         let was_there = self.is_registered(key);
         let is_unopened = !was_there && stored.kept().await?.contains_key(key);
         let frame = match effect {
