@@ -107,6 +107,7 @@ impl CellColumn<'_> {
         let (values, nulls) = self.parse(|text| match text.parse() {
             _ if self.spelling.inferred && !is_plain_number(text) => Err(None),
             Ok(integer) => Ok(integer),
+            Err(_) if let Ok(flag) = text.parse::<bool>() => Ok(flag.into()),
             // pandas writes a column of integers so once it holds a NULL.
             Err(_) => text.strip_suffix(".0").and_then(|whole| whole.parse().ok()).ok_or(None),
         })?;
@@ -128,7 +129,11 @@ impl CellColumn<'_> {
         let with_point = self.with_point();
         let (values, nulls) = self.parse(|text| {
             let text = with_point(text);
-            text.parse().ok().filter(|_| !self.spelling.inferred || fits_double(&text)).ok_or(None)
+            let fits = |number: &f64| match self.data_type {
+                DataType::Float32 => number.is_finite() == (*number as f32).is_finite(),
+                _ => !self.spelling.inferred || fits_double(&text),
+            };
+            text.parse().ok().filter(fits).ok_or(None)
         })?;
         Ok(Float64Array::new(values.into(), nulls))
     }
@@ -142,7 +147,13 @@ impl CellColumn<'_> {
             self.parse(|text| fits(text).then_some(()).ok_or(None))?;
         }
         let with_point = self.with_point();
-        Ok(self.cells.iter().map(|cell| cell.value().map(&with_point)).collect())
+        // Arrow reads no exponent in a decimal, and Python writes 0.00005 with one.
+        let has_exponent = |text: &&str| self.data_type.is_decimal() && text.contains(['e', 'E']);
+        let spelled = |text| match Some(text).filter(has_exponent).map(str::parse::<f64>) {
+            Some(Ok(number)) => number.to_string().into(),
+            _ => with_point(text),
+        };
+        Ok(self.cells.iter().map(|cell| cell.value().map(spelled)).collect())
     }
 
     /// Ticks of the type's unit.
@@ -164,19 +175,37 @@ impl CellColumn<'_> {
             };
             DateTime::from_timestamp(seconds, moment.nanosecond())
         };
-        let read = |text: &str| Moment::read(text, format, &Utc);
+        let read = |text: &str| Moment::read(text, format, &Utc).or_else(|| self.read_digits(text));
         let order = LazyCell::new(|| {
             self.spelling.date_order.or_else(|| self.values().find_map(|text| read(text)?.proves()))
         });
         let (ticks, nulls) = self.parse(|text| {
-            let moment = read(text).ok_or(None)?.resolve(|| *order).ok_or_else(|| match *order {
+            let order = || if self.spelling.is_piecemeal { read(text)?.proves() } else { *order };
+            let moment = read(text).ok_or(None)?.resolve(order).ok_or_else(|| match order() {
                 Some(_) => "has its day and month in another order than the rest of the column",
-                None => "may have the day or the month first: set 'format.date_order' to 'dmy' or 'mdy'",
+                None if self.spelling.is_piecemeal => {
+                    "may have the day or the month first: read it with str_to_date in columns"
+                }
+                None => {
+                    "may have the day or the month first: set 'format.date_order' to 'dmy' or 'mdy'"
+                }
             })?;
             let (ticks, is_exact) = self.ticks(&place(text, moment).ok_or(None)?);
             ticks.filter(|_| is_exact || !self.spelling.inferred).ok_or(None)
         })?;
         Ok(Int64Array::new(ticks.into(), nulls))
+    }
+
+    /// 20240501 and 20240501103000 are times only in a column that was declared so.
+    #[cold]
+    fn read_digits(&self, text: &str) -> Option<Moment<Utc>> {
+        let format = match text.len() {
+            _ if self.spelling.inferred => return None,
+            8 => "%Y%m%d",
+            14 => "%Y%m%d%H%M%S",
+            _ => return None,
+        };
+        Moment::read(text, Some(format), &Utc)
     }
 
     #[inline]

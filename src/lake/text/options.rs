@@ -151,6 +151,7 @@ impl TextOptions {
         Spelling {
             inferred: self.inferred,
             date_order: self.date_order,
+            is_piecemeal: false,
             timestamp_format: self.timestamp_format.as_deref(),
             zone: self.time_zone.as_deref(),
             decimal_comma: block.decimal_comma,

@@ -124,7 +124,7 @@ impl Importer {
         }
         let decoded = decode(records, &self.settings.format, &names)?;
         let zone = self.state.config_options().execution.time_zone.as_deref();
-        let spelling = Spelling { zone, ..Spelling::default() };
+        let spelling = Spelling { zone, is_piecemeal: true, ..Spelling::default() };
         let input = |rows: Range<usize>| {
             let mut columns = Vec::new();
             for (cells, field) in decoded.cells.iter().zip(self.mapping.input.fields()) {

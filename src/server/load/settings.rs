@@ -157,11 +157,13 @@ impl Settings {
 impl Format {
     fn read(given: &mut Given) -> Result<Self> {
         let name = given.text("format").map_or("csv".into(), |name| name.to_lowercase());
+        let quote = given.byte("enclose")?;
         let mut csv = CsvStyle {
             separator: given.delimiter("column_separator", "\t")?,
             line_end: given.delimiter("line_delimiter", "\n")?,
-            quote: given.byte("enclose")?,
-            escape: given.byte("escape")?,
+            quote,
+            // A doubled quote needs no escape, and one outside quotes is a letter.
+            escape: given.byte("escape")?.filter(|&escape| Some(escape) != quote),
             trims_double_quotes: given.flag("trim_double_quotes")?.unwrap_or(false),
             skipped_lines: 0,
         };

@@ -194,6 +194,20 @@ fn loads_follow_keys_partitions_and_zones() {
 }
 
 #[test]
+fn each_value_is_read_on_its_own() {
+    let table =
+        "CREATE TABLE testdb.t (day DATE, price DECIMAL(9, 6), flag TINYINT, x FLOAT, name STRING)";
+    let server = Served::with(&format!("CREATE DATABASE testdb; {table}"), &[]);
+    let body = "13/05/2024,5e-05,true,1,5\" disk\n01/05/2024,1,1,1,a\n20240514,1,0,2,\"a\"\"b\"\n2024-05-15,1,0,1e50,a";
+    let headers = [COMMAS, "enclose:\"", "escape:\"", "max_filter_ratio:0.5"];
+    assert_eq!(counts(&server.load("t", &headers, body)), [4, 2, 2, 0]);
+    assert_eq!(
+        server.rows("SELECT day, price, flag, name FROM testdb.t ORDER BY 1"),
+        r#"2024-05-13,0.000050,1,"5"" disk"; 2024-05-14,1.000000,0,"a""b""#
+    );
+}
+
+#[test]
 fn bad_rows_fail_the_load_or_are_listed() {
     let server = Served::with(USERS, &[]);
     let body = b"1,Ann,25\n2,Bob,old\n\n3,Cy\n\\N,Di,1\n5,\xff,1\n6,Ed,60\n7,Flo,9\n";
