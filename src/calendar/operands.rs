@@ -43,7 +43,7 @@ pub fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
     // DataFusion would cut such text down to its day.
     let meets_clock = !subtracts
         && types.contains(&DataType::Date32)
-        && operands.iter().any(|operand| is_past_midnight(operand));
+        && operands.iter().any(|operand| is_past_midnight(operand) && fits_microseconds(operand));
     let common = timestamps.max_by_key(|(_, zone)| zone.is_some());
     let Some((unit, zone)) = common.or(meets_clock.then_some((TimeUnit::Microsecond, None))) else {
         return Ok(Transformed::no(expr));
@@ -62,11 +62,11 @@ pub fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
     Ok(Transformed::new_transformed(expr, changed))
 }
 
-/// Whether this is text, written out, with a time of day other than 00:00:00.
+/// Whether this is text, written out, with an offset or a time of day other than 00:00:00.
 fn is_past_midnight(operand: &Expr) -> bool {
     let text = operand.as_literal().and_then(ScalarValue::try_as_str).flatten();
     let clock = text.and_then(|text| text.split_once([' ', 'T'])).map_or("", |(_, clock)| clock);
-    clock.trim_start_matches(['0', ':', '.']).starts_with(|next: char| next.is_ascii_digit())
+    !clock.trim_matches(['0', ':', '.', ' ']).is_empty()
 }
 
 /// Whether this is text, written out, with at most six digits after a decimal point.

@@ -10,6 +10,7 @@ mod clauses;
 mod column_names;
 mod columns;
 mod command;
+mod decimals;
 mod elements;
 mod floats;
 mod functions;

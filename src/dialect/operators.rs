@@ -1,7 +1,7 @@
 //! What operators, subscripts and fields mean.
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
+use datafusion::common::{Column, DFSchema, Result, TableReference};
 use datafusion::functions::expr_fn::{nullif, trunc};
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr,
@@ -9,10 +9,8 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, GetFieldAccess, Operator, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+use super::decimals::{has_written_fraction, make_exact, written_digits};
 use super::functions::{add_time, member, plan_typed_call, scale_interval, to_json, type_of};
-
-/// With more digits after its point, a factor would leave a decimal too few before it.
-const MOST_SCALE: usize = 9;
 
 #[derive(Debug)]
 pub struct Operators;
@@ -42,7 +40,7 @@ impl ExprPlanner for Operators {
             && matches!(op, Plus | Minus)
             && right_type.is_numeric()
             && right_type != DataType::UInt64
-            && as_decimal(&right).is_none();
+            && written_digits(&right).is_none();
         let mut types =
             [if is_plain_sum { DataType::Null } else { type_of(&left, schema) }, right_type];
         // As in MySQL, true is 1, and text in arithmetic with a number is a DOUBLE.
@@ -58,11 +56,8 @@ impl ExprPlanner for Operators {
         if would_wrap(&op, &types) {
             (left, right) = (cast(left, DataType::Int64), cast(right, DataType::Int64));
         }
-        if types.iter().any(DataType::is_decimal) {
-            for side in [&mut left, &mut right] {
-                as_decimal(side).into_iter().for_each(|exact| *side = lit(exact));
-            }
-        }
+        make_exact(&mut left, &op, &types[1]);
+        make_exact(&mut right, &op, &types[0]);
         let are_numbers = types.iter().all(|side| side.is_numeric() || side.is_null());
         let is_day_or_text = |time: &DataType| *time == DataType::Date32 || time.is_string();
         match (&op, &types) {
@@ -146,19 +141,10 @@ fn would_wrap(op: &BinaryOperator, types: &[DataType; 2]) -> bool {
         || (*op == Minus && types.iter().all(DataType::is_unsigned_integer))
 }
 
-/// A short written fraction such as 1.1, which DataFusion has read as a DOUBLE.
-fn as_decimal(number: &Expr) -> Option<ScalarValue> {
-    let ScalarValue::Float64(Some(number)) = number.as_literal()? else { return None };
-    let text = number.to_string();
-    let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-    let digits = text.replace('.', "").parse::<i64>().ok().filter(|_| scale <= MOST_SCALE)?;
-    let precision = text.bytes().filter(u8::is_ascii_digit).count();
-    Some(ScalarValue::Decimal128(Some(digits.into()), precision as u8, scale as i8))
-}
-
-/// A fraction, which stays exact beside a decimal.
+/// A fraction, which stays exact beside a decimal. That has few digits, and `100.0 * a / b` asks for all.
 fn quotient(dividend: Expr, divisor: Expr, types: &[DataType; 2]) -> Expr {
-    let is_exact = types.iter().any(DataType::is_decimal);
+    let is_exact = types.iter().any(DataType::is_decimal)
+        && ![&dividend, &divisor].into_iter().any(has_written_fraction);
     let widen = |side: Expr| if is_exact { side } else { cast(side, DataType::Float64) };
     match is_never_zero(&divisor) {
         true => widen(dividend) / widen(divisor),

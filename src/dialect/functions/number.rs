@@ -5,6 +5,7 @@ use datafusion::common::Result;
 use datafusion::functions::expr_fn::{coalesce, greatest, least, round};
 use datafusion::logical_expr::{Expr, Operator, cast, lit, when};
 
+use super::rows::DATETIME;
 use super::typed::TypedCall;
 use super::{ANY, Rewrite, alias, sql, typed};
 use crate::functions::row_filter::join_all;
@@ -59,9 +60,19 @@ fn coalesce_with_text(mut call: TypedCall) -> Result<Expr> {
     let types = Vec::from_iter(all.clone().map(|at| call.type_at(at)));
     let has_word =
         all.clone().filter_map(|at| call.text_at(at)).any(|text| text.parse::<f64>().is_err());
-    let time = types.iter().find(|known| known.is_temporal());
+    let has_clock = all.clone().filter_map(|at| call.text_at(at)).any(|text| text.contains(':'));
+    let is_timestamp = |known: &&DataType| matches!(known, DataType::Timestamp(..));
+    let time = types.iter().find(is_timestamp).or_else(|| {
+        types.contains(&DataType::Date32).then_some(if has_clock {
+            &DATETIME
+        } else {
+            &DataType::Date32
+        })
+    });
     let common = |at: usize| match time {
-        Some(time) if call.text_at(at).is_some() => cast(call.take(at), time.clone()),
+        Some(time) if call.text_at(at).is_some() || types[at] == DataType::Date32 => {
+            cast(call.take(at), time.clone())
+        }
         None if has_word && types[at].is_numeric() => cast(call.take(at), DataType::Utf8View),
         _ => call.take(at),
     };
