@@ -15,29 +15,30 @@ pub fn assign_in_zone(mut plan: LogicalPlan, zone: Option<&str>) -> LogicalPlan 
         && let LogicalPlan::Projection(columns) = Arc::make_mut(&mut change.input)
     {
         for (value, field) in columns.expr.iter_mut().zip(columns.schema.fields()) {
-            read_in(zone, value, field.data_type(), columns.input.schema());
+            read_in_zone(zone, value, field.data_type(), columns.input.schema());
         }
         if let LogicalPlan::Values(rows) = Arc::make_mut(&mut columns.input) {
             let fields = rows.schema.fields();
             for (value, field) in rows.values.iter_mut().flat_map(|row| row.iter_mut().zip(fields))
             {
-                read_in(zone, value, field.data_type(), &DFSchema::empty());
+                read_in_zone(zone, value, field.data_type(), &DFSchema::empty());
             }
         }
     }
     plan
 }
 
-fn read_in(zone: &str, value: &mut Expr, column: &DataType, input: &DFSchema) {
+/// Does the same for one `value` of a `column`.
+pub fn read_in_zone(zone: &str, value: &mut Expr, column: &DataType, input: &DFSchema) {
     use DataType::{Date32, Date64, Timestamp};
     // A cast to nanoseconds may be the statement's own AT TIME ZONE.
     let Timestamp(unit @ (TimeUnit::Millisecond | TimeUnit::Microsecond), Some(_)) = column else {
         return;
     };
     match value {
-        Expr::Alias(named) => read_in(zone, &mut named.expr, column, input),
+        Expr::Alias(named) => read_in_zone(zone, &mut named.expr, column, input),
         Expr::Cast(planned) if planned.field.data_type() == column => {
-            read_in(zone, &mut planned.expr, column, input)
+            read_in_zone(zone, &mut planned.expr, column, input)
         }
         _ => {
             let given = type_of(value, input);

@@ -33,7 +33,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
 
-pub use assigned::assign_in_zone;
+pub use assigned::{assign_in_zone, read_in_zone};
 pub use convert::wall_clocks;
 pub use walk::{Rewrite, type_of};
 

@@ -8,10 +8,14 @@ use std::collections::hash_map::Entry;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{
+    DFSchema, DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err,
+};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Execute, LogicalPlan, LogicalPlanBuilder, Prepare, cast};
 use datafusion::prelude::DataFrame;
+
+use crate::calendar::read_in_zone;
 
 #[derive(Debug, Default)]
 pub struct NamedStatements(Mutex<HashMap<String, Prepare>>);
@@ -49,6 +53,9 @@ impl NamedStatements {
             return plan_err!("{name} takes {} parameters, not {}", fields.len(), parameters.len());
         }
         for (parameter, field) in parameters.iter_mut().zip(&fields) {
+            if let Some(zone) = &state.config_options().execution.time_zone {
+                read_in_zone(zone, parameter, field.data_type(), &DFSchema::empty());
+            }
             // Beside a difference of times, DataFusion infers a type that no interval of days casts to.
             if !matches!(field.data_type(), DataType::Duration(_)) {
                 *parameter = cast(std::mem::take(parameter), field.data_type().clone());

@@ -100,7 +100,7 @@ pub async fn write_first_rows<S: Storage>(
 pub struct Attempt<'a, S: Storage> {
     storage: &'a S,
     /// Its subqueries read the same version.
-    state: SessionState,
+    pub state: SessionState,
     pub version: Arc<Version<S>>,
     pub edit: Edit<S>,
 }

@@ -19,7 +19,14 @@ pub struct Definition {
 }
 
 impl Definition {
-    pub fn new(
+    pub fn new(schema: SchemaRef, design: Design, defaults: HashMap<String, Expr>) -> Result<Self> {
+        let new = Self::stored(schema, design, defaults)?;
+        new.design.partitioning.iter().try_for_each(|by| by.check_lists_are_apart(&new.schema))?;
+        Ok(new)
+    }
+
+    /// A table that exists opens also if its partitions overlap.
+    pub(super) fn stored(
         schema: SchemaRef,
         mut design: Design,
         defaults: HashMap<String, Expr>,

@@ -126,7 +126,7 @@ impl Delta {
                 None => Design::default(),
             };
             let defaults = self.defaults(&design)?;
-            let definition = Arc::new(Definition::new(table.schema.clone(), design, defaults)?);
+            let definition = Arc::new(Definition::stored(table.schema.clone(), design, defaults)?);
             let parts = table.files().iter().map(|file| File { listed: file.clone(), new: None });
             *latest = Some(Arc::new(Version {
                 definition,

@@ -40,7 +40,7 @@ impl Partitioning {
             return plan_err!("a table can list {MOST_PARTITIONS} partitions: use AUTO PARTITION");
         }
         self.start_ranges(schema)?;
-        let (mut ranges, mut owners) = (Vec::new(), HashMap::new());
+        let mut ranges = Vec::new();
         for (at, partition @ Partition { name, bounds }) in self.listed.iter().enumerate() {
             if self.listed[..at].iter().any(|earlier| earlier.name.eq_ignore_ascii_case(name)) {
                 return plan_err!("the partition {name} is listed twice");
@@ -52,14 +52,6 @@ impl Partitioning {
             if let Bounds::Range { from, to } = bounds {
                 ranges.push((self.bound(from, schema)?, self.bound(to, schema)?, name));
             }
-            let Bounds::List(rows) = bounds else { continue };
-            // The partition for all other rows owns the row without values.
-            for row in rows.iter().chain(rows.is_empty().then_some(&Vec::new())) {
-                let values = self.typed(row.iter().map(Option::as_deref), schema)?;
-                if let Some(other) = owners.insert(values, name).filter(|other| *other != name) {
-                    return plan_err!("the partition {name} overlaps {other}");
-                }
-            }
         }
         ranges.sort_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(std::cmp::Ordering::Equal));
         for (at, (from, to, name)) in ranges.iter().enumerate() {
@@ -68,6 +60,21 @@ impl Partitioning {
                 return plan_err!(
                     "the range of the partition {name} is empty, or overlaps another"
                 );
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_lists_are_apart(&self, schema: &Schema) -> Result<()> {
+        let mut owners = HashMap::new();
+        for Partition { name, bounds } in &self.listed {
+            let Bounds::List(rows) = bounds else { continue };
+            // The partition for all other rows owns the row without values.
+            for row in rows.iter().chain(rows.is_empty().then_some(&Vec::new())) {
+                let values = self.typed(row.iter().map(Option::as_deref), schema)?;
+                if let Some(other) = owners.insert(values, name).filter(|other| *other != name) {
+                    return plan_err!("the partition {name} overlaps {other}");
+                }
             }
         }
         Ok(())
@@ -112,9 +119,21 @@ impl Partitioning {
         self.typed(values.iter().map(|value| Some(value.as_str())), schema)
     }
 
+    /// Values to compare with the columns. For a zoned one it is text, and so in the session's zone,
+    /// as the rows are.
+    fn operands(&self, values: &[Option<&str>], schema: &Schema) -> Result<Vec<ScalarValue>> {
+        let typed = self.typed(values.iter().copied(), schema)?.into_iter().zip(values);
+        let operand = |(typed, &text): (ScalarValue, _)| match typed.data_type() {
+            DataType::Timestamp(_, Some(_)) => ScalarValue::from(text),
+            _ => typed,
+        };
+        Ok(typed.map(operand).collect())
+    }
+
     /// Compares column by column. NULL is lowest.
     fn compared(&self, bound: &[String], is_below: bool, schema: &Schema) -> Result<Expr> {
-        let pairs = self.columns.iter().zip(self.bound(bound, schema)?).rev();
+        let bound = Vec::from_iter(bound.iter().map(|value| Some(value.as_str())));
+        let pairs = self.columns.iter().zip(self.operands(&bound, schema)?).rev();
         let compare = |later: Option<Expr>, (name, value): (&String, ScalarValue)| {
             let (column, value) = (ident(name), lit(value));
             let decides = match is_below {
@@ -142,7 +161,8 @@ impl Partitioning {
             }
             Bounds::List(rows) => {
                 let row = |values: &Vec<Option<String>>| {
-                    let values = self.typed(values.iter().map(Option::as_deref), schema)?;
+                    let values = self
+                        .operands(&Vec::from_iter(values.iter().map(Option::as_deref)), schema)?;
                     let equal = self.columns.iter().map(ident).zip(values);
                     Ok(equal.fold(lit(true), |all, (column, value)| all.and(equals(column, value))))
                 };
@@ -227,6 +247,12 @@ impl Partitioning {
 
     pub(super) fn find(&self, name: &str) -> Option<usize> {
         self.listed.iter().position(|partition| partition.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether an automatic range could have this name.
+    pub(super) fn may_be_period(&self, name: &str) -> bool {
+        let start = name.strip_prefix('p').filter(|digits| digits.len() == "20240501000000".len());
+        self.unit.is_some() && start.is_some_and(|digits| digits.parse::<u64>().is_ok())
     }
 
     pub(super) fn rows_of(&self, names: &[String], schema: &Schema) -> Result<Expr> {

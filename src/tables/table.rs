@@ -7,7 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{SchemaBuilder, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraints, Result, ScalarValue, internal_datafusion_err, plan_err};
+use datafusion::common::{
+    Constraints, DFSchema, Result, ScalarValue, internal_datafusion_err, plan_err,
+};
 use datafusion::datasource::sink::DataSinkExec;
 #[cfg(feature = "server")]
 use datafusion::execution::SendableRecordBatchStream;
@@ -28,6 +30,7 @@ use super::sink::TableSink;
 use super::storage::{Purpose, Storage};
 #[cfg(feature = "server")]
 use super::{sink::in_order_of_arrival, storage::Mark};
+use crate::calendar::read_in_zone;
 
 /// Its rows are always the latest. Its definition is the one that it was opened with.
 #[derive(Debug)]
@@ -119,7 +122,7 @@ impl<S: Storage> Table<S> {
         else {
             return Ok(());
         };
-        for name in names.iter().filter(|name| by.find(name).is_none()) {
+        for name in names.iter().filter(|name| by.find(name).is_none() && !by.may_be_period(name)) {
             let condition = by.rows_of(std::slice::from_ref(name), &self.definition.schema)?;
             let rows = frame::<S>(self.within(Scope::Table), state)?.filter(condition)?;
             if rows.limit(0, Some(1))?.count().await? == 0 {
@@ -171,12 +174,23 @@ impl<S: Storage> Table<S> {
                 listed.map(|at| by.listed.remove(at));
             }
         }
-        attempt.edit.definition = Some(Arc::new(Definition::new(schema, design, defaults)?));
+        attempt.edit.definition =
+            Some(Arc::new(Definition::new(schema.clone(), design, defaults)?));
         // Other engines know no defaults, so the old rows must hold them.
         if filled.iter().any(|(_, default)| default.is_some()) {
             attempt.edit.remove = attempt.version.parts.clone();
+            let zone = attempt.state.config_options().execution.time_zone.clone();
             let fill = |rows: DataFrame, (name, default): (&String, Option<Expr>)| {
-                rows.with_column(name, default.unwrap_or(lit(ScalarValue::Null)))
+                let mut value = default.unwrap_or(lit(ScalarValue::Null));
+                if let Some(zone) = &zone {
+                    read_in_zone(
+                        zone,
+                        &mut value,
+                        schema.field_with_name(name)?.data_type(),
+                        &DFSchema::empty(),
+                    );
+                }
+                rows.with_column(name, value)
             };
             let rows = filled.into_iter().try_fold(attempt.read(&attempt.version.parts)?, fill)?;
             attempt.add(rows).await?;

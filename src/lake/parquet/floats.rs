@@ -22,15 +22,21 @@ pub fn forget_float_bounds(column: &mut ColumnStatistics) {
     }
 }
 
-/// Weakens a predicate that serves only to test statistics. The plan above the scan filters the rows.
 pub fn skip_nothing_by_floats(scan: &mut FileScanConfig) {
-    if let Some(source) = scan.file_source.downcast_ref::<ParquetSource>()
-        && !source.table_parquet_options().global.pushdown_filters
-        && let Some(predicate) = scan.file_source.filter()
-    {
-        let weaker = without_floats(&predicate, scan.file_source.table_schema().file_schema());
-        scan.file_source = Arc::new(source.with_predicate(weaker));
+    let source = scan.file_source.downcast_ref::<ParquetSource>();
+    let Some((source, predicate)) = source.zip(scan.file_source.filter()) else { return };
+    let weaker = without_floats(&predicate, scan.file_source.table_schema().file_schema());
+    if Arc::ptr_eq(&weaker, &predicate) {
+        return;
     }
+    let mut options = source.table_parquet_options().clone();
+    // Otherwise the predicate serves only to test statistics, and the plan above filters the rows.
+    scan.file_source = Arc::new(if options.global.pushdown_filters {
+        (options.global.pruning, options.global.enable_page_index) = (false, false);
+        source.clone().with_table_parquet_options(options)
+    } else {
+        source.with_predicate(weaker)
+    });
 }
 
 fn without_floats(predicate: &PhysicalExprRef, file: &Schema) -> PhysicalExprRef {
