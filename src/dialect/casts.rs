@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
+use super::floats;
 use super::functions::{TIME_TEXT, tidy};
 use crate::calendar::{Rewrite, type_of};
 use crate::call::{Parameter, Syntax};
@@ -37,17 +38,20 @@ pub static DIGITS_TO_TIME: ScalarSpec = ScalarSpec {
     invoke: digits_to_time,
 };
 
-/// Runs after type coercion, to see the casts that it has added.
+/// Rewrites those of times and of [`floats`]. Runs after type coercion, to see the casts that it has added.
 #[derive(Debug)]
-pub struct TimeCasts;
+pub struct Casts;
 
-impl AnalyzerRule for TimeCasts {
+impl AnalyzerRule for Casts {
     fn name(&self) -> &str {
-        "behavior_time_casts"
+        "behavior_casts"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        Rewrite { expr: &rewrite, node: &|plan| Ok(Transformed::no(plan)) }.apply(plan)
+        let both = |expr, schema: &DFSchema| {
+            rewrite(expr, schema)?.transform_data(|expr| floats::rewrite(expr, schema))
+        };
+        Rewrite { expr: &both, node: &|plan| Ok(Transformed::no(plan)) }.apply(plan)
     }
 }
 

@@ -8,13 +8,10 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast};
 
-use crate::calendar::Rewrite;
 use crate::call::{Parameter, Syntax};
 use crate::functions::scalar::{ScalarCall, ScalarSpec};
 
@@ -33,21 +30,7 @@ pub static FLOAT_TEXT: ScalarSpec = ScalarSpec {
     invoke: float_text,
 };
 
-/// Runs after type coercion, to see the casts that it has added.
-#[derive(Debug)]
-pub struct FloatCasts;
-
-impl AnalyzerRule for FloatCasts {
-    fn name(&self) -> &str {
-        "behavior_float_casts"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        Rewrite { expr: &rewrite, node: &|plan| Ok(Transformed::no(plan)) }.apply(plan)
-    }
-}
-
-fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })) =
         &mut expr
     else {

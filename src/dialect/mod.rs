@@ -79,8 +79,7 @@ pub fn install(builder: &mut SessionStateBuilder) {
     builder.aggregate_functions().get_or_insert_default().splice(0..0, functions::aggregates());
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
     rules.insert(0, Arc::new(membership::Memberships));
-    rules.push(Arc::new(casts::TimeCasts));
-    rules.push(Arc::new(floats::FloatCasts));
+    rules.push(Arc::new(casts::Casts));
     rules.push(Arc::new(bitmap_counts::CountIdsInBitmaps));
 }
 
