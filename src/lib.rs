@@ -54,6 +54,7 @@ pub mod shell;
 mod state;
 #[cfg(feature = "lake")]
 mod tables;
+mod vectors;
 
 /// The optimizer's rules, operator and settings, for a host that arranges its own plans.
 pub mod optimizer {

@@ -1,4 +1,4 @@
-//! Numbers the groups of one key that arrives in order, which takes no hash table.
+//! One key that arrives in order. Equal keys lie side by side, so numbering them takes no hash table.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use datafusion::arrow::compute::kernels::cmp::distinct;
@@ -8,7 +8,37 @@ use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
 use super::util::compact;
+use crate::vectors::changes;
 
+/// Where each stretch of equal `values` starts, and its value. There must be a value or more.
+pub fn stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
+    if let Some(dictionary) = values.as_any_dictionary_opt() {
+        // Entries may repeat, so different codes prove nothing.
+        let (starts, codes) = stretches(dictionary.keys())?;
+        let (kept, values) = stretches(&take(dictionary.values(), &codes, None)?)?;
+        return Ok((kept.into_iter().map(|stretch| starts[stretch as usize]).collect(), values));
+    }
+    let (count, is_exact) = (values.len(), values.data_type().is_integer());
+    let changes = match values.data_type().primitive_width() {
+        Some(4) if is_exact && values.null_count() == 0 => {
+            changes(&values.to_data().buffer::<u32>(0)[..count])
+        }
+        Some(8) if is_exact && values.null_count() == 0 => {
+            changes(&values.to_data().buffer::<u64>(0)[..count])
+        }
+        _ => distinct(&values.slice(0, count - 1), &values.slice(1, count - 1))?.into_parts().0,
+    };
+    let mut starts = Vec::with_capacity(changes.count_set_bits() + 2);
+    starts.push(0);
+    starts.extend(changes.set_indices_u32().map(|pair| pair + 1));
+    let values = match starts.len() == count {
+        true => values.slice(0, count),
+        false => take(values, &UInt32Array::from(starts.clone()), None)?,
+    };
+    Ok((starts, values))
+}
+
+/// Takes the values of [`stretches`]. Only the first of a batch may be known already.
 #[derive(Default)]
 pub struct AscendingKeys {
     /// Each group's key. No part is empty.
@@ -16,42 +46,16 @@ pub struct AscendingKeys {
     groups: usize,
 }
 
-/// Where each stretch of equal `values` starts, and its value. There must be a value or more.
-fn stretches(values: &dyn Array) -> Result<(UInt32Array, ArrayRef)> {
-    if let Some(dictionary) = values.as_any_dictionary_opt() {
-        // Entries may repeat, so different codes prove nothing.
-        let (starts, codes) = stretches(dictionary.keys())?;
-        let (kept, values) = stretches(&take(dictionary.values(), &codes, None)?)?;
-        return Ok((kept.unary(|stretch| starts.value(stretch as usize)), values));
-    }
-    let pairs = values.len() - 1;
-    let changes = distinct(&values.slice(0, pairs), &values.slice(1, pairs))?;
-    let later = changes.values().set_indices_u32().map(|pair| pair + 1);
-    let starts = UInt32Array::from(Vec::from_iter([0].into_iter().chain(later)));
-    let values = take(values, &starts, None)?;
-    Ok((starts, values))
-}
-
 impl GroupValues for AscendingKeys {
     fn intern(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
-        groups.clear();
-        if columns[0].is_empty() {
-            return Ok(());
-        }
-        let (starts, keys) = stretches(&columns[0])?;
+        let keys = &columns[0];
         let known = match self.parts.last() {
             Some(last) => !distinct(&last.slice(last.len() - 1, 1), &keys.slice(0, 1))?.value(0),
             None => false,
         };
         let known = usize::from(known);
-        // A running sum of marks has no branch that depends on the length of a stretch.
-        groups.resize(columns[0].len(), 0);
-        starts.values()[1..].iter().for_each(|&start| groups[start as usize] = 1);
-        let mut group = self.groups - known;
-        for slot in groups {
-            group += *slot;
-            *slot = group;
-        }
+        groups.clear();
+        groups.extend((self.groups - known..).take(keys.len()));
         if keys.len() > known {
             self.groups += keys.len() - known;
             self.parts.push(compact(&keys.slice(known, keys.len() - known)));

@@ -1,5 +1,5 @@
 //! Compares times, integers and short texts with constants. Arrow takes a pass for each bound, and
-//! goes row by row unless it is compiled for a recent processor. DataFusion hashes each text for IN.
+//! DataFusion hashes each text for IN.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN, make_view};
 use datafusion::arrow::buffer::BooleanBuffer;
@@ -8,9 +8,9 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, InListExpr, Literal};
-use fearless_simd::{Level, dispatch};
 
 use super::util::conform;
+use crate::vectors::bits;
 
 /// Each takes a pass. For more, hashing is faster.
 const MOST_TEXTS: usize = 16;
@@ -103,24 +103,4 @@ impl Comparison {
         };
         Ok(values.nulls().map_or(passed.clone(), |known| &passed & known.inner()))
     }
-}
-
-fn bits<T: Copy>(values: &[T], test: impl Fn(T) -> bool + Copy) -> BooleanBuffer {
-    let mut words = vec![0; values.len() / 64 + 1];
-    let (whole, rest) = values.as_chunks::<64>();
-    dispatch!(Level::new(), _ => for (place, values) in words.iter_mut().zip(whole) {
-        *place = word(values, test);
-    });
-    words[whole.len()] = word(rest, test);
-    BooleanBuffer::new(words.into(), 0, values.len())
-}
-
-/// A bit for each of up to 64 values. It is inlined so that it gets its caller's instructions.
-#[inline(always)]
-fn word<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> u64 {
-    let mut word = 0_u64;
-    for (bit, &value) in values.iter().enumerate() {
-        word |= u64::from(test(value)) << bit;
-    }
-    word.to_le()
 }

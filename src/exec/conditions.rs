@@ -17,7 +17,7 @@ use super::comparison::Comparison;
 use super::selection::Selection;
 use super::shape::{is_cheap, is_cheap_node, sole_text};
 use super::steps::{StepId, Steps};
-use crate::state::{set_bit, true_rows};
+use crate::state::{has_bit, set_bit, true_rows};
 
 pub type ConditionId = usize;
 
@@ -195,19 +195,4 @@ fn terms(chain: &PhysicalExprRef, operator: Operator) -> Vec<&PhysicalExprRef> {
         }
     }
     terms
-}
-
-fn has_bit(masks: &[u8], bit: u8) -> BooleanBuffer {
-    // Eight rows at once: the product lines up the lowest bits of all bytes in the highest.
-    let gather = |masks: [u8; 8]| {
-        ((u64::from_le_bytes(masks) >> bit & 0x0101_0101_0101_0101)
-            .wrapping_mul(0x0102_0408_1020_4080)
-            >> 56) as u8
-    };
-    let (words, rest) = masks.as_chunks();
-    let last = std::array::from_fn(|row| rest.get(row).copied().unwrap_or_default());
-    let mut bits = Vec::with_capacity(words.len() + 1);
-    bits.extend(words.iter().copied().map(gather));
-    bits.push(gather(last));
-    BooleanBuffer::new(bits.into(), 0, masks.len())
 }

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, AsArray, BooleanArray, RecordBatch, UInt8Array, UInt64Array,
-};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt8Array, UInt64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
@@ -164,13 +162,8 @@ impl Narrower {
                 }
             }
         }
-        let spare = match spare.filter(|spare| is_worth_dropping(spare, &rows, prepared.is_coded)) {
-            Some(spare) => {
-                let spare: ArrayRef = Arc::new(BooleanArray::from(spare));
-                Some(rows.of(&spare)?.as_boolean().values().clone())
-            }
-            None => None,
-        };
+        let spare = spare.filter(|spare| is_worth_dropping(spare, &rows, prepared.is_coded));
+        let spare = spare.map(|spare| rows.of_bits(&spare));
         let batches = match &prepared.sets[..] {
             [] => vec![batch_of(columns)?],
             sets => sets

@@ -165,12 +165,14 @@ fn bucketed(
     }
     let (input, exprs, prepared) = prepare(first, results, input)?;
     let schema = input.schema();
-    // One group needs no buckets, and a DISTINCT no state. They gain only from a scan's dictionaries.
-    let has_dictionaries = input.is::<DataSourceExec>()
-        && schema.fields().iter().any(|field| is_text_dictionary(field.data_type()));
+    // One group needs no buckets, and a DISTINCT no state. They gain only from a scan's dictionaries,
+    // or from the way that its rows are filtered.
+    let is_scan = input.is::<DataSourceExec>();
+    let has_dictionaries =
+        is_scan && schema.fields().iter().any(|field| is_text_dictionary(field.data_type()));
     let gains = match calls {
         [] => has_dictionaries && prepared.is_coded,
-        _ => has_dictionaries || has_keys,
+        _ => has_dictionaries || has_keys || is_scan && exprs.filter.is_some(),
     };
     let partitions = if has_keys { config.execution.target_partitions } else { 1 };
     Ok(gains.then(|| {

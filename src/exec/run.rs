@@ -63,23 +63,25 @@ fn buckets(keys: &[ArrayRef], rows: usize, round: u64) -> Result<Vec<u8>> {
     Ok(buckets)
 }
 
-/// A counting sort by bucket.
-struct Order {
-    bounds: Vec<u32>,
+/// A counting sort by bucket. One serves many runs: it is slow to write to memory that is new.
+#[derive(Default)]
+pub struct Order {
     places: Vec<u32>,
 }
 
 impl Order {
-    fn new(buckets: &[u8]) -> Self {
+    /// Finds the place of each row, and gives the bounds of the buckets.
+    fn arrange(&mut self, buckets: &[u8]) -> Vec<u32> {
         let mut next = [0_u32; BUCKETS];
         buckets.iter().for_each(|&bucket| next[usize::from(bucket)] += 1);
         let rows = next.iter_mut().fold(0, |start, slot| start + std::mem::replace(slot, start));
         let bounds = next.into_iter().chain([rows]).collect();
-        let place = |&bucket: &u8| {
+        self.places.resize(buckets.len(), 0);
+        for (place, &bucket) in self.places.iter_mut().zip(buckets) {
             let slot = &mut next[usize::from(bucket)];
-            std::mem::replace(slot, *slot + 1)
-        };
-        Self { bounds, places: buckets.iter().map(place).collect() }
+            *place = std::mem::replace(slot, *slot + 1);
+        }
+        bounds
     }
 
     fn sort(&self, columns: &[ArrayRef]) -> Result<Vec<RunColumn>> {
@@ -98,7 +100,8 @@ fn between(bounds: &[u32], buckets: &Range<usize>) -> Range<usize> {
 impl Run {
     /// Sorts by the hash of the first `keys` columns, and keeps the order within a bucket.
     pub fn new(content: Content, batch: &RecordBatch, keys: usize, round: u64) -> Result<Self> {
-        Self::of_columns(content, batch.schema(), batch.columns(), keys, round)
+        let order = &mut Order::default();
+        Self::of_columns(content, batch.schema(), batch.columns(), keys, round, order)
     }
 
     /// The same, but a text after the keys may be a dictionary with 16-bit codes.
@@ -108,17 +111,11 @@ impl Run {
         columns: &[ArrayRef],
         keys: usize,
         round: u64,
+        order: &mut Order,
     ) -> Result<Self> {
-        let order = Order::new(&buckets(&columns[..keys], columns[0].len(), round)?);
+        let bounds = order.arrange(&buckets(&columns[..keys], columns[0].len(), round)?);
         let columns = order.sort(columns)?;
-        Ok(Self {
-            content,
-            schema,
-            bytes: bytes(&columns),
-            columns,
-            coded: None,
-            bounds: order.bounds,
-        })
+        Ok(Self { content, schema, bytes: bytes(&columns), columns, coded: None, bounds })
     }
 
     /// The same for `rows` whose first column holds positions among the `keys`. In `schema`
@@ -128,27 +125,20 @@ impl Run {
         keys: &[ArrayRef],
         rows: &[ArrayRef],
         round: u64,
+        [key_order, order]: &mut [Order; 2],
     ) -> Result<Self> {
         let key_buckets = buckets(keys, keys[0].len(), round)?;
         let codes =
             rows[0].as_primitive::<UInt16Type>().values().iter().map(|&code| usize::from(code));
-        let key_order = Order::new(&key_buckets);
-        let order = Order::new(&Vec::from_iter(codes.clone().map(|code| key_buckets[code])));
+        let bounds = order.arrange(&Vec::from_iter(codes.clone().map(|code| key_buckets[code])));
         let coded = CodedKeys {
+            bounds: key_order.arrange(&key_buckets),
             columns: key_order.sort(keys)?,
             codes: placed(codes.map(|code| key_order.places[code] as u16), &order.places),
-            bounds: key_order.bounds,
         };
         let columns = order.sort(&rows[1..])?;
         let bytes = bytes(&columns) + bytes(&coded.columns) + size_of_val(&coded.codes[..]);
-        Ok(Self {
-            content: Content::Rows,
-            schema,
-            columns,
-            coded: Some(coded),
-            bounds: order.bounds,
-            bytes,
-        })
+        Ok(Self { content: Content::Rows, schema, columns, coded: Some(coded), bounds, bytes })
     }
 
     /// Sorting runs by this brings a log's times nearly back into order, which kernels sort faster.

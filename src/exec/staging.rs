@@ -14,7 +14,7 @@ use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
 use super::keys::run_key_table;
 use super::prepared::PreparedAggregation;
-use super::run::{Content, Run};
+use super::run::{Content, Order, Run};
 use super::selection::Selection;
 use super::text_keys::TextKeys;
 use super::util::conform;
@@ -39,6 +39,8 @@ pub struct StagedRows {
     row_bytes: usize,
     /// Some of the codes, or integer keys, of which a spare row was kept.
     recent: Vec<i64>,
+    /// For the coded keys, and for the rows.
+    orders: [Order; 2],
 }
 
 impl StagedRows {
@@ -64,6 +66,7 @@ impl StagedRows {
             count: 0,
             row_bytes: 0,
             recent: Vec::new(),
+            orders: Default::default(),
         })
     }
 
@@ -116,14 +119,14 @@ impl StagedRows {
         }
         let schema = self.prepared.rows.clone();
         let Some(table) = &mut self.keys else {
-            return Run::of_columns(Content::Rows, schema, &columns, self.prepared.keys, round)
-                .map(Some);
+            let (keys, order) = (self.prepared.keys, &mut self.orders[1]);
+            return Run::of_columns(Content::Rows, schema, &columns, keys, round, order).map(Some);
         };
         // The next run gives the codes new meanings.
         self.recent.clear();
         let keys = table.emit(EmitTo::All)?;
         table.clear_shrink(0);
-        Run::coded(schema, &keys, &columns, round).map(Some)
+        Run::coded(schema, &keys, &columns, round, &mut self.orders).map(Some)
     }
 }
 

@@ -12,7 +12,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{concat, take};
-use datafusion::arrow::datatypes::{Int32Type, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Int32Type, Schema, SchemaRef, UInt8Type};
 use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
@@ -22,6 +22,7 @@ use super::selection::Selection;
 use super::shape::{self, contains, decoded, has_lambda, is_cheap, is_cheap_node, is_strict};
 use super::util::{conform, intern, is_same};
 use crate::state::pack_narrow;
+use crate::vectors::{MOST_ENTRIES, looked_up};
 
 pub type StepId = usize;
 
@@ -93,12 +94,20 @@ impl EntryResults {
             self.results = Some(formula.of_texts(&with_null));
         }
         let Some(Ok(results)) = &self.results else { return formula.of_texts(column) };
-        let Some(known) = codes.nulls().filter(|known| known.null_count() > 0) else {
-            return Ok(take(results, codes, None)?);
+        let places = match codes.nulls().filter(|known| known.null_count() > 0) {
+            Some(known) => {
+                let mut places = vec![entries.len() as i32; codes.len()];
+                known.valid_indices().for_each(|row| places[row] = codes.value(row));
+                &Int32Array::from(places)
+            }
+            None => codes,
         };
-        let mut places = vec![entries.len() as i32; codes.len()];
-        known.valid_indices().for_each(|row| places[row] = codes.value(row));
-        Ok(take(results, &Int32Array::from(places), None)?)
+        Ok(match results.as_primitive_opt::<UInt8Type>() {
+            Some(masks) if formula.is_mask && masks.len() <= MOST_ENTRIES => {
+                Arc::new(UInt8Array::from(looked_up(masks.values(), places.values())))
+            }
+            _ => take(results, places, None)?,
+        })
     }
 }
 

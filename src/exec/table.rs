@@ -9,12 +9,12 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
-use super::ascending_keys::AscendingKeys;
+use super::ascending_keys::{AscendingKeys, stretches};
 use super::keys::key_table;
 use super::prepared::{CallInputs, PreparedAggregation, StockArgument};
 use super::run::Content;
 use super::util::conform;
-use crate::state::{Budget, GroupState, InputRows, true_rows};
+use crate::state::{Budget, GroupState, InputRows, Stretches, true_rows};
 
 enum CallState {
     /// Takes the masks as they are, where a `GroupsAccumulator` would need them unpacked.
@@ -22,25 +22,37 @@ enum CallState {
     Stock(Box<dyn GroupsAccumulator>),
 }
 
+/// How the rows of a table with one key arrive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyOrder {
+    Any,
+    /// Each batch is sorted by the key, so a key is looked up once for all its rows there.
+    WithinBatches,
+    /// All rows are sorted by the key, which then needs no hashing.
+    Ascending,
+}
+
 pub struct GroupTable {
     prepared: Arc<PreparedAggregation>,
+    order: KeyOrder,
     /// `None` without GROUP BY.
     keys: Option<Box<dyn GroupValues>>,
     accumulators: Vec<CallState>,
-    /// The group of each row of the current batch.
+    /// The group of each row of the current batch, or of each stretch of its rows.
     groups: Vec<usize>,
 }
 
 impl GroupTable {
     pub fn new(prepared: &Arc<PreparedAggregation>) -> Result<Self> {
-        Self::for_keys(prepared, false)
+        Self::for_keys(prepared, KeyOrder::Any)
     }
 
-    /// If there is one key, and it `is_ascending`, no hashing is needed.
-    pub fn for_keys(prepared: &Arc<PreparedAggregation>, is_ascending: bool) -> Result<Self> {
+    /// Only a table of [`KeyOrder::Any`] takes partial states.
+    pub fn for_keys(prepared: &Arc<PreparedAggregation>, order: KeyOrder) -> Result<Self> {
+        let order = if prepared.keys == 1 { order } else { KeyOrder::Any };
         let keys: Option<Box<dyn GroupValues>> = match prepared.keys {
             0 => None,
-            1 if is_ascending => Some(Box::<AscendingKeys>::default()),
+            _ if order == KeyOrder::Ascending => Some(Box::<AscendingKeys>::default()),
             _ => Some(key_table(&prepared.key_types)?),
         };
         let accumulator = |inputs: &CallInputs| {
@@ -59,6 +71,7 @@ impl GroupTable {
         };
         Ok(Self {
             prepared: prepared.clone(),
+            order,
             keys,
             accumulators: prepared
                 .calls
@@ -84,18 +97,27 @@ impl GroupTable {
     }
 
     pub fn add(&mut self, content: Content, batch: &RecordBatch) -> Result<()> {
+        let (columns, mut bounds) = (&batch.columns()[..self.prepared.keys], None);
         match &mut self.keys {
-            Some(keys) => keys.intern(&batch.columns()[..self.prepared.keys], &mut self.groups)?,
+            Some(keys) if self.order == KeyOrder::Any => keys.intern(columns, &mut self.groups)?,
+            Some(_) if batch.num_rows() == 0 => return Ok(()),
+            Some(keys) => {
+                let (starts, values) = stretches(&columns[0])?;
+                keys.intern(&[values], &mut self.groups)?;
+                bounds.insert(starts).push(batch.num_rows() as u32);
+            }
             None => self.groups.resize(batch.num_rows(), 0),
         }
         match content {
-            Content::Rows => self.update(batch),
+            Content::Rows => self.update(batch, bounds.as_deref()),
             Content::States => self.merge(batch),
         }
     }
 
-    fn update(&mut self, rows: &RecordBatch) -> Result<()> {
+    /// With `bounds`, the rows come in stretches.
+    fn update(&mut self, rows: &RecordBatch, bounds: Option<&[u32]>) -> Result<()> {
         let (groups, total) = (&self.groups, self.groups());
+        let stretches = bounds.map(|bounds| Stretches::new(bounds, groups));
         let plain =
             |&column: &usize| conform(rows.column(column), &self.prepared.plain_types[column]);
         for (call, accumulator) in self.prepared.calls.iter().zip(&mut self.accumulators) {
@@ -112,7 +134,10 @@ impl GroupTable {
                         masks: masks.iter().map(|&column| widen(rows.column(column))).collect(),
                         selected: filter.map(|filter| true_rows(filter).into()),
                     };
-                    state.update(&rows, groups, total)?;
+                    match &stretches {
+                        Some(stretches) => state.update_stretches(&rows, stretches, total)?,
+                        None => state.update(&rows, groups, total)?,
+                    }
                 }
                 (CallInputs::Stock { arguments, .. }, CallState::Stock(accumulator)) => {
                     let value = |argument: &StockArgument| match argument {
@@ -122,6 +147,7 @@ impl GroupTable {
                         }
                     };
                     let values = arguments.iter().map(value).collect::<Result<Vec<_>>>()?;
+                    let groups = stretches.as_ref().map_or(&groups[..], Stretches::of_rows);
                     accumulator.update_batch(&values, groups, filter, total)?;
                 }
                 _ => return internal_err!("an accumulator does not belong to its call"),

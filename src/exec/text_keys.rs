@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{
     Array, ArrayBuilder, ArrayRef, AsArray, Int32Array, LargeStringBuilder, StringArrayType,
-    StringViewArray,
 };
 use datafusion::arrow::datatypes::{DataType, Int32Type};
 use datafusion::common::hash_utils::RandomState;
@@ -15,10 +14,9 @@ use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
 use super::integer_keys::IntegerKeys;
 use super::util::is_same;
+use crate::state::answer_texts;
 
 const UNKNOWN: u32 = u32::MAX;
-/// So many rows fit the first level of the cache.
-const RECENT_VIEWS: usize = 4_096;
 /// After a run whose texts hardly repeated, so many are not hashed.
 const UNHASHED_RUNS: usize = 7;
 
@@ -121,25 +119,6 @@ impl TextKeys {
         }
         self.entry_groups = known;
     }
-
-    /// Equal views are equal texts. A short text has only one view, and so has a long one that came
-    /// from a dictionary or a join.
-    fn look_up_views(&mut self, texts: &StringViewArray, groups: &mut Vec<usize>) {
-        let (views, mut recent) = (texts.views(), [UNKNOWN; RECENT_VIEWS]);
-        for (row, &view) in views.iter().enumerate() {
-            if texts.is_null(row) {
-                groups.push(self.group(None));
-                continue;
-            }
-            let hash = (view as u64 ^ (view >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let slot = &mut recent[(hash >> (u64::BITS - RECENT_VIEWS.ilog2())) as usize];
-            let earlier = std::mem::replace(slot, row as u32) as usize;
-            groups.push(match views.get(earlier) == Some(&view) {
-                true => groups[earlier],
-                false => self.group(Some(texts.value(row))),
-            });
-        }
-    }
 }
 
 impl GroupValues for TextKeys {
@@ -157,7 +136,9 @@ impl GroupValues for TextKeys {
             DataType::Utf8 => self.look_up(texts.as_string::<i32>(), codes, groups),
             DataType::LargeUtf8 => self.look_up(texts.as_string::<i64>(), codes, groups),
             DataType::Utf8View if codes.is_none() => {
-                self.look_up_views(texts.as_string_view(), groups)
+                let texts = texts.as_string_view();
+                let group = |row| self.group(texts.is_valid(row).then(|| texts.value(row)));
+                answer_texts(texts, groups, group);
             }
             DataType::Utf8View => self.look_up(texts.as_string_view(), codes, groups),
             other => return internal_err!("a text key has the type {other}"),

@@ -114,6 +114,10 @@ impl<'a> UserKernel<PathNode<'a>> for NextNode {
     /// The label of the row after the steps.
     type Answer = Option<LabelBytes<'a>>;
 
+    fn obvious(&self, met: u64) -> Option<Self::Answer> {
+        ((met.trailing_ones() as usize) <= self.steps).then_some(None)
+    }
+
     fn sort(nodes: &mut [PathNode<'a>]) {
         nodes.sort_unstable_by_key(|&(event, label)| {
             (event.time, label, !event.mask & 1, Event { mask: event.mask >> 1, ..event })

@@ -16,6 +16,7 @@ use datafusion::logical_expr::EmitTo;
 
 use super::rows::includes;
 use super::seen::Seen;
+use super::stretches::Stretches;
 
 /// Records in a chunk. Chunks never move, so growing costs neither a copy nor twice the memory.
 const CHUNK: usize = 16 * 1024;
@@ -153,6 +154,27 @@ impl<R: FixedRecord> EventBuffer<R> {
         Ok(())
     }
 
+    /// Adds a record for every row.
+    #[inline]
+    pub fn append_stretches(
+        &mut self,
+        records: impl ExactSizeIterator<Item = R>,
+        stretches: &Stretches,
+        total: usize,
+    ) -> Result<()> {
+        self.mark(stretches.groups, None, total)?;
+        self.len += records.len();
+        let open = self.make_room(STRETCHES, records.len());
+        open.groups.extend(stretches.groups.iter().map(|&group| group as u32));
+        open.lengths.extend(stretches.lengths());
+        if open.records.is_empty() {
+            // The last user's rows mostly go on in the next batch.
+            open.records.reserve_exact(records.len() + records.len() / 16);
+        }
+        open.records.extend(records);
+        Ok(())
+    }
+
     /// Adds the records in `states`, which [`Grouped::into_states`] wrote.
     pub fn merge(
         &mut self,
@@ -201,7 +223,8 @@ impl<R: FixedRecord> EventBuffer<R> {
     #[inline]
     fn make_room(&mut self, kind: usize, most: usize) -> &mut Chunk<R> {
         let open = &mut self.open[kind];
-        if open.records.len() + most > CHUNK && !open.records.is_empty() {
+        let end = open.records.len() + most;
+        if end > CHUNK.max(open.records.capacity()) && !open.records.is_empty() {
             let mut full = std::mem::replace(open, Chunk::with_capacity(CHUNK.max(most)));
             full.groups.shrink_to_fit();
             full.lengths.shrink_to_fit();
@@ -240,8 +263,8 @@ impl<R: FixedRecord> EventBuffer<R> {
         let emptied = Self { seen: std::mem::take(&mut self.seen), ..Self::default() };
         let Self { full: mut chunks, open, .. } = std::mem::replace(self, emptied);
         chunks.extend(open);
-        if let Some(grouped) = Grouped::already(&chunks, count) {
-            return grouped;
+        if are_grouped(&chunks) {
+            return Grouped::joined(chunks, count);
         }
 
         // `offsets[group + 1]` is a group's length, then its start, and at last its end.
@@ -265,6 +288,12 @@ impl<R: FixedRecord> EventBuffer<R> {
     }
 }
 
+/// Whether the records arrived group by group, as those of a sorted table do.
+fn are_grouped<R>(chunks: &[Chunk<R>]) -> bool {
+    let ends = chunks.iter().flat_map(|chunk| [chunk.groups.first(), chunk.groups.last()]);
+    ends.flatten().is_sorted() && chunks.iter().all(|chunk| chunk.groups.is_sorted())
+}
+
 /// The records of consecutive groups, side by side.
 #[derive(Debug)]
 pub struct Grouped<R> {
@@ -275,24 +304,26 @@ pub struct Grouped<R> {
 }
 
 impl<R: FixedRecord> Grouped<R> {
-    /// The records of `count` groups, if they arrived group by group, as those of a sorted table do.
-    fn already(chunks: &[Chunk<R>], count: usize) -> Option<Self> {
-        let ends = chunks.iter().flat_map(|chunk| [chunk.groups.first(), chunk.groups.last()]);
-        let is_in_order = |chunk: &Chunk<R>| chunk.lengths.is_empty() && chunk.groups.is_sorted();
-        if !ends.flatten().is_sorted() || !chunks.iter().all(is_in_order) {
-            return None;
-        }
-        let mut offsets = vec![0; count + 1];
-        let mut records = Vec::with_capacity(chunks.iter().map(|chunk| chunk.records.len()).sum());
+    /// The records of `count` groups, from `chunks` that [`are_grouped`].
+    fn joined(chunks: Vec<Chunk<R>>, count: usize) -> Self {
+        let length: usize = chunks.iter().map(|chunk| chunk.records.len()).sum();
+        let (mut offsets, mut records) = (vec![0; count + 1], Vec::new());
         for chunk in chunks {
-            for (end, &group) in (records.len() + 1..).zip(&chunk.groups) {
+            let (mut end, mut lengths) = (records.len(), chunk.lengths.iter());
+            for group in chunk.groups {
+                end += lengths.next().unwrap_or(&1);
                 offsets[group as usize + 1] = end;
             }
-            records.extend(&chunk.records);
+            if records.is_empty() {
+                records = chunk.records;
+            } else {
+                records.reserve_exact(length - records.len());
+                records.extend(chunk.records);
+            }
         }
         // A group without records ends where the one before it does.
         (1..=count).for_each(|group| offsets[group] = offsets[group].max(offsets[group - 1]));
-        Some(Self { offsets, records, nulls: None })
+        Self { offsets, records, nulls: None }
     }
 
     /// One group for each row, holding its record if it is `usable` and `keep` accepts it.

@@ -10,6 +10,7 @@ use super::budget::Budget;
 use super::buffer::{EventBuffer, FixedRecord, Grouped};
 use super::group_state::{BoundCall, GroupState, NeededRows};
 use super::rows::InputRows;
+use super::stretches::Stretches;
 use crate::call::to_ticks;
 use crate::kernel::UserKernel;
 use crate::kernel::event::{Event, sort};
@@ -94,25 +95,24 @@ fn run<R: FixedRecord + Into<Event>, K: UserKernel<Event>>(
     budget: &mut Budget,
     mut emit: impl FnMut(K::Answer, &mut Budget) -> Result<()>,
 ) -> Result<()> {
-    let mut events = Vec::<Event>::new();
+    let mut events = bytemuck::zeroed_vec::<Event>(groups.longest());
     for records in groups.slices() {
-        let records = records.iter().copied().map(R::into);
         // The rows of a sorted table need no sort, unless two of them are tied.
         let (mut met, mut rises, mut latest) = (0, true, i64::MIN);
-        for Event { time, mask } in records.clone() {
-            (met, rises, latest) = (met | mask, rises & (latest < time), time);
+        // One loop for both, since the end of each is mispredicted.
+        let events = &mut events[..records.len()];
+        for (event, &record) in events.iter_mut().zip(&*records) {
+            *event = record.into();
+            (met, rises, latest) = (met | event.mask, rises & (latest < event.time), event.time);
         }
         let answer = match kernel.obvious(met) {
             Some(answer) => answer,
             None => {
-                events.clear();
-                events.reserve_exact(records.len());
-                events.extend(records);
                 if !rises {
-                    sort(&mut events);
+                    sort(events);
                 }
-                budget.scratch(kernel.scratch_bytes(&events))?;
-                kernel.answer(&events)
+                budget.scratch(kernel.scratch_bytes(events))?;
+                kernel.answer(events)
             }
         };
         emit(answer, budget)?;
@@ -179,6 +179,20 @@ where
         let (times, is_needed) = (to_ticks(&rows.columns[0])?, self.is_needed());
         let keep = |_, record: &R| is_needed(record);
         self.buffer.append(records(&times, rows), groups, rows.usable(&times).as_ref(), total, keep)
+    }
+
+    fn update_stretches(
+        &mut self,
+        rows: &InputRows,
+        stretches: &Stretches,
+        total: usize,
+    ) -> Result<()> {
+        let times = to_ticks(&rows.columns[0])?;
+        let are_needed = self.needs != NeededRows::WithCondition || rows.all_meet_a_condition();
+        if !are_needed || rows.usable(&times).is_some() {
+            return self.update(rows, stretches.of_rows(), total);
+        }
+        self.buffer.append_stretches(records(&times, rows), stretches, total)
     }
 
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {

@@ -9,6 +9,7 @@ use dyn_clone::DynClone;
 
 use super::budget::Budget;
 use super::rows::InputRows;
+use super::stretches::Stretches;
 
 /// The rows that can change a call's answer. The state drops the others as they arrive, and
 /// [`RowFilter`](crate::functions::RowFilter) says the same to a planner.
@@ -56,6 +57,16 @@ impl BoundCall {
 pub trait GroupState: DynClone + Send + Sync {
     /// Adds each row to its group. There are `total` groups now.
     fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()>;
+
+    /// The same for rows that come in stretches of one group.
+    fn update_stretches(
+        &mut self,
+        rows: &InputRows,
+        stretches: &Stretches,
+        total: usize,
+    ) -> Result<()> {
+        self.update(rows, stretches.of_rows(), total)
+    }
 
     /// Adds each partial state to its group.
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()>;

@@ -17,6 +17,8 @@ use crate::kernel::event::LabelBytes;
 
 /// Goes before a text, because only NULL may have no bytes.
 const TEXT: u8 = 1;
+/// A BIGINT, a DOUBLE or a time in Arrow's row format.
+const NUMBER_BYTES: usize = 9;
 
 pub struct LabelCodec {
     data_type: DataType,
@@ -37,7 +39,7 @@ impl EncodedLabels {
         let labels = match self {
             Self::Absent => 0,
             Self::Texts(texts) => texts.lengths().map(|length| length as usize + 1).sum(),
-            Self::Rows(rows, _) => rows.iter().map(|row| row.data().len()).sum(),
+            Self::Rows(rows, _) => rows.lengths().sum(),
         };
         labels + rows * size_of::<u32>()
     }
@@ -55,7 +57,11 @@ impl EncodedLabels {
             Self::Rows(rows, nulls) if includes(nulls.as_ref(), row) => {
                 let label = rows.row(row).data();
                 bytes.extend_from_slice(&(label.len() as u32).to_ne_bytes());
-                bytes.extend_from_slice(label);
+                // A copy of a known length needs no call.
+                match <&[u8; NUMBER_BYTES]>::try_from(label) {
+                    Ok(number) => bytes.extend_from_slice(number),
+                    Err(_) => bytes.extend_from_slice(label),
+                }
             }
             _ => bytes.extend_from_slice(&[0; 4]),
         }

@@ -15,7 +15,9 @@ use super::budget::Budget;
 use super::buffer::{EventBuffer, FixedRecord, Grouped};
 use super::group_state::{BoundCall, GroupState, NeededRows};
 use super::label_codec::{LabelCodec, read_labels};
-use super::rows::{InputRows, includes};
+use super::label_store::LabelStore;
+use super::rows::InputRows;
+use super::stretches::Stretches;
 use crate::call::to_ticks;
 use crate::kernel::UserKernel;
 use crate::kernel::event::{Event, LabelBytes};
@@ -54,17 +56,10 @@ impl FixedRecord for LabeledRecord {
 /// The bytes of a [`LabeledRecord`] that a partial state holds.
 const HEAD: usize = size_of::<LabeledRecord>() - size_of::<u64>();
 
-/// To double would briefly take three times the memory, and only twice is allowed for.
-fn make_room(bytes: &mut Vec<u8>, most: usize) {
-    if bytes.capacity() - bytes.len() < most {
-        bytes.reserve_exact(most.max(bytes.len() / 2));
-    }
-}
-
 /// The rows of the groups that are being emitted.
 pub struct LabeledGroups<const N: usize> {
     groups: Grouped<LabeledRecord>,
-    bytes: Vec<u8>,
+    labels: LabelStore,
     codecs: Arc<[LabelCodec]>,
 }
 
@@ -81,9 +76,15 @@ impl<const N: usize> LabeledGroups<N> {
         budget.spend(longest * size_of::<R>())?;
         let mut rows = Vec::with_capacity(longest);
         for bounds in self.groups.offsets.windows(2) {
+            let records = &self.groups.records[bounds[0]..bounds[1]];
+            let met = records.iter().fold(0, |met, entry| met | entry.event.mask);
+            if let Some(answer) = kernel.obvious(met) {
+                emit(answer, budget)?;
+                continue;
+            }
             rows.clear();
-            rows.extend(self.groups.records[bounds[0]..bounds[1]].iter().map(|entry| {
-                let labels = read_labels(&self.bytes[entry.labels as usize..]).0;
+            rows.extend(records.iter().map(|entry| {
+                let labels = read_labels(self.labels.at(entry.labels)).0;
                 to_row(Labeled { event: entry.event, word: entry.word, labels })
             }));
             K::sort(&mut rows);
@@ -107,7 +108,7 @@ impl<const N: usize> LabeledGroups<N> {
 #[derive(Clone)]
 pub struct LabeledEvents<const N: usize, P, F> {
     buffer: EventBuffer<LabeledRecord>,
-    bytes: Vec<u8>,
+    labels: LabelStore,
     codecs: Arc<[LabelCodec]>,
     needs: NeededRows,
     payload: P,
@@ -126,9 +127,9 @@ where
         finish: F,
     ) -> Result<BoundCall> {
         let codecs = types.into_iter().map(LabelCodec::new).collect::<Result<_>>()?;
-        let (buffer, bytes) = Default::default();
+        let (buffer, labels) = Default::default();
         Ok(BoundCall::new(
-            Self { buffer, bytes, codecs, needs: needs.clone(), payload, finish },
+            Self { buffer, labels, codecs, needs: needs.clone(), payload, finish },
             needs,
         ))
     }
@@ -137,6 +138,7 @@ where
     fn needed(&self, rows: &InputRows) -> Option<NullBuffer> {
         match self.needs {
             NeededRows::All | NeededRows::WithKey(_) => None,
+            NeededRows::WithCondition if rows.all_meet_a_condition() => None,
             NeededRows::WithCondition => {
                 let masks = &rows.masks[0];
                 Some(BooleanBuffer::collect_bool(masks.len(), |row| masks[row] != 0).into())
@@ -148,41 +150,53 @@ where
         }
     }
 
-    /// An entry for each row, and which of them matter. The labels of those are appended to `bytes`.
+    /// An entry for each row, and which of them matter. The labels of those go to the `store`.
     fn entries(
         &self,
         rows: &InputRows,
-        bytes: &mut Vec<u8>,
-    ) -> Result<(Vec<LabeledRecord>, Option<NullBuffer>)> {
+        store: &mut LabelStore,
+    ) -> Result<(impl ExactSizeIterator<Item = LabeledRecord> + use<N, P, F>, Option<NullBuffer>)>
+    {
         let (times, payload) = (to_ticks(&rows.columns[0])?, (self.payload)(rows)?);
         let wanted = NullBuffer::union(self.needed(rows).as_ref(), payload.wanted.as_ref());
         let wanted = NullBuffer::union(rows.usable(&times).as_ref(), wanted.as_ref());
+        let wanted = wanted.filter(|wanted| wanted.null_count() > 0);
         let columns = self.codecs.iter().zip(&payload.labels);
         let columns = columns.map(|(codec, values)| codec.encode(values.as_ref()));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        make_room(bytes, columns.iter().map(|column| column.most_bytes(times.len())).sum());
-        let entry = |(row, &time): (usize, &i64)| {
-            let labels = bytes.len() as u64;
-            if includes(wanted.as_ref(), row) {
-                columns.iter().for_each(|column| column.write(row, bytes));
-            }
-            let mask = rows.masks.first().map_or(0, |masks| masks[row]);
-            LabeledRecord {
-                event: Event { time, mask },
-                word: payload.words.as_ref().map_or(0, |words| words[row]),
-                labels,
-            }
+        let places = store.add_rows(&columns, times.len(), wanted.as_ref());
+        let (masks, words) = (rows.masks.first().cloned(), payload.words);
+        let entry = move |(row, labels)| LabeledRecord {
+            event: Event {
+                time: times.value(row),
+                mask: masks.as_ref().map_or(0, |masks| masks[row]),
+            },
+            word: words.as_ref().map_or(0, |words| words[row]),
+            labels,
         };
-        Ok((times.values().iter().enumerate().map(entry).collect(), wanted))
+        Ok((places.into_iter().enumerate().map(entry), wanted))
     }
 
-    fn states(groups: &Grouped<LabeledRecord>, bytes: &[u8]) -> LargeBinaryArray {
-        let mut states = Vec::<u8>::with_capacity(groups.records.len() * HEAD + bytes.len());
+    /// The same for this state's own store.
+    fn own_entries(
+        &mut self,
+        rows: &InputRows,
+    ) -> Result<(impl ExactSizeIterator<Item = LabeledRecord> + use<N, P, F>, Option<NullBuffer>)>
+    {
+        let mut store = std::mem::take(&mut self.labels);
+        let entries = self.entries(rows, &mut store);
+        self.labels = store;
+        entries
+    }
+
+    fn states(groups: &Grouped<LabeledRecord>, labels: &LabelStore) -> LargeBinaryArray {
+        let bytes = groups.records.len() * HEAD + labels.unshared_bytes();
+        let mut states = Vec::<u8>::with_capacity(bytes);
         let lengths = groups.offsets.windows(2).map(|bounds| {
             let start = states.len();
             for entry in &groups.records[bounds[0]..bounds[1]] {
                 states.extend(&bytemuck::bytes_of(entry)[..HEAD]);
-                states.extend(read_labels::<N>(&bytes[entry.labels as usize..]).1);
+                states.extend(read_labels::<N>(labels.at(entry.labels)).1);
             }
             states.len() - start
         });
@@ -190,13 +204,11 @@ where
     }
 
     fn take(&mut self, emit: EmitTo) -> LabeledGroups<N> {
-        let (groups, bytes) = (self.buffer.take(emit), std::mem::take(&mut self.bytes));
+        let (groups, labels) = (self.buffer.take(emit), std::mem::take(&mut self.labels));
         for entry in self.buffer.records_mut() {
-            let labels = read_labels::<N>(&bytes[entry.labels as usize..]).1;
-            entry.labels = self.bytes.len() as u64;
-            self.bytes.extend(labels);
+            entry.labels = self.labels.add(read_labels::<N>(labels.at(entry.labels)).1);
         }
-        LabeledGroups { groups, bytes, codecs: self.codecs.clone() }
+        LabeledGroups { groups, labels, codecs: self.codecs.clone() }
     }
 }
 
@@ -206,26 +218,36 @@ where
     F: FnMut(&LabeledGroups<N>, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
     fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
-        let mut bytes = std::mem::take(&mut self.bytes);
-        let entries = self.entries(rows, &mut bytes);
-        self.bytes = bytes;
-        let (entries, wanted) = entries?;
-        self.buffer.append(entries.into_iter(), groups, wanted.as_ref(), total, |_, _| true)
+        let (entries, wanted) = self.own_entries(rows)?;
+        self.buffer.append(entries, groups, wanted.as_ref(), total, |_, _| true)
+    }
+
+    fn update_stretches(
+        &mut self,
+        rows: &InputRows,
+        stretches: &Stretches,
+        total: usize,
+    ) -> Result<()> {
+        match self.own_entries(rows)? {
+            (entries, None) => self.buffer.append_stretches(entries, stretches, total),
+            (entries, wanted) => {
+                let groups = stretches.of_rows();
+                self.buffer.append(entries, groups, wanted.as_ref(), total, |_, _| true)
+            }
+        }
     }
 
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
         self.buffer.mark(groups, None, total)?;
-        make_room(&mut self.bytes, states.offsets().lengths().sum());
+        self.labels.make_room(states.offsets().lengths().sum());
         let mut entries = Vec::new();
         for (state, &group) in states.iter().zip(groups) {
             let mut state = state.unwrap_or_default();
             while let Some((head, rest)) = state.split_at_checked(HEAD) {
-                let (mut entry, labels) = (
-                    LabeledRecord { labels: self.bytes.len() as u64, ..LabeledRecord::zeroed() },
-                    read_labels::<N>(rest).1,
-                );
+                let labels = read_labels::<N>(rest).1;
+                let mut entry =
+                    LabeledRecord { labels: self.labels.add(labels), ..LabeledRecord::zeroed() };
                 bytemuck::bytes_of_mut(&mut entry)[..HEAD].copy_from_slice(head);
-                self.bytes.extend(labels);
                 entries.push(entry);
                 state = &rest[labels.len()..];
             }
@@ -235,14 +257,14 @@ where
     }
 
     fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
-        let mut bytes = Vec::new();
-        let (entries, wanted) = self.entries(rows, &mut bytes)?;
-        Ok(Self::states(&Grouped::from_rows(entries.into_iter(), wanted, |_| true), &bytes))
+        let mut labels = LabelStore::default();
+        let (entries, wanted) = self.entries(rows, &mut labels)?;
+        Ok(Self::states(&Grouped::from_rows(entries, wanted, |_| true), &labels))
     }
 
     fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray> {
         let taken = self.take(emit);
-        Ok(Self::states(&taken.groups, &taken.bytes))
+        Ok(Self::states(&taken.groups, &taken.labels))
     }
 
     fn take_results(&mut self, emit: EmitTo, budget: &mut Budget) -> Result<ArrayRef> {
@@ -251,6 +273,6 @@ where
     }
 
     fn heap_bytes(&self) -> usize {
-        self.buffer.heap_bytes() + self.bytes.capacity()
+        self.buffer.heap_bytes() + self.labels.heap_bytes()
     }
 }

@@ -40,6 +40,13 @@ impl InputRows {
     pub fn usable(&self, column: &dyn Array) -> Option<NullBuffer> {
         NullBuffer::union(self.selected.as_ref(), column.nulls())
     }
+
+    /// Whether every row meets one of the first 64 conditions.
+    pub fn all_meet_a_condition(&self) -> bool {
+        // The highest bit is set only for 0. Without a branch, many masks are tested at once.
+        let is_zero = |mask: u64| !mask & mask.wrapping_sub(1);
+        self.masks[0].iter().fold(0, |any, &mask| any | is_zero(mask)) >> 63 == 0
+    }
 }
 
 /// For each row, bit `i` says whether it meets condition `i`, of 1 to 8.
@@ -63,6 +70,22 @@ pub fn set_bit(masks: &mut [u8], bit: usize, met: &BooleanBuffer) {
     for (row, mask) in (8 * words.len()..).zip(rest) {
         *mask |= u8::from(met.value(row)) << bit;
     }
+}
+
+/// The rows whose mask has this `bit`.
+pub fn has_bit(masks: &[u8], bit: u8) -> BooleanBuffer {
+    // Eight rows at once: the product lines up the lowest bits of all bytes in the highest.
+    let gather = |masks: [u8; 8]| {
+        ((u64::from_le_bytes(masks) >> bit & 0x0101_0101_0101_0101)
+            .wrapping_mul(0x0102_0408_1020_4080)
+            >> 56) as u8
+    };
+    let (words, rest) = masks.as_chunks();
+    let last = std::array::from_fn(|row| rest.get(row).copied().unwrap_or_default());
+    let mut bits = Vec::with_capacity(words.len() + 1);
+    bits.extend(words.iter().copied().map(gather));
+    bits.push(gather(last));
+    BooleanBuffer::new(bits.into(), 0, masks.len())
 }
 
 /// The same as [`pack_narrow`] for 1 to 64 conditions.

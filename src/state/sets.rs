@@ -1,6 +1,8 @@
 //! The state of a function over sets of ids: one set for each group and listed key.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray};
+use std::cell::LazyCell;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, LargeBinaryArray};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::{Int64Type, UInt64Type};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_datafusion_err};
@@ -11,6 +13,7 @@ use super::budget::Budget;
 use super::group_state::{BoundCall, GroupState, NeededRows};
 use super::rows::{InputRows, true_rows};
 use crate::kernel::bitmap::{IdSet, decode, encode_id};
+use crate::vectors::{changes, kept};
 
 /// How the sets of a group's rows combine.
 pub type Fold = fn(&mut IdSet, IdSet);
@@ -122,21 +125,31 @@ where
         let width = self.width();
         self.slots.resize_with(total * width, || None);
         let integers = integer_ids(&rows.columns[0]);
+        let differ = LazyCell::new(|| {
+            let ids = changes(integers.as_deref().unwrap_or_default());
+            let moves = |row: usize| groups[row] != groups[row + 1];
+            if total == 1 { ids } else { &ids | &BooleanBuffer::collect_bool(ids.len(), moves) }
+        });
         for (slot, members) in self.rows_by_slot(rows)?.iter().enumerate() {
-            let members = members.set_indices().map(|row| (groups[row] * width + slot, row));
+            let place = |row: usize| (groups[row] * width + slot, row);
             match (&integers, self.fold) {
+                _ if members.set_indices().next().is_none() => {}
+                (Some(ids), None) if total == 1 => {
+                    let ids = kept(ids, &without_repeats(members, &differ));
+                    self.change(slot, |set| set.get_or_insert_default().insert_all(&ids));
+                }
                 (Some(ids), None) => {
-                    for (index, id) in
-                        changes(members.map(|(index, row)| (index, ids[row])), ids.len())
-                    {
-                        self.change(index, |set| set.get_or_insert_default().insert(id));
+                    for (index, row) in without_repeats(members, &differ).set_indices().map(place) {
+                        self.change(index, |set| set.get_or_insert_default().insert(ids[row]));
                     }
                 }
                 (Some(ids), Some(_)) => {
-                    members.for_each(|(index, row)| self.add(index, vec![ids[row]].into()));
+                    for (index, row) in members.set_indices().map(place) {
+                        self.add(index, vec![ids[row]].into());
+                    }
                 }
                 (None, _) => {
-                    for (index, row) in members {
+                    for (index, row) in members.set_indices().map(place) {
                         self.add_bytes(index, rows.columns[0].as_binary::<i64>().value(row))?;
                     }
                 }
@@ -194,17 +207,14 @@ where
     }
 }
 
-/// Those of at `most` so many slots and ids that do not repeat the one before, as most rows of a
-/// table that is sorted by user do. No branch depends on that, since it could not be predicted.
-fn changes(members: impl Iterator<Item = (usize, u64)>, most: usize) -> Vec<(usize, u64)> {
-    let (mut changes, mut count, mut latest) = (vec![(0, 0); most], 0, (usize::MAX, 0));
-    for member in members {
-        changes[count] = member;
-        count += usize::from((member.0 != latest.0) | (member.1 != latest.1));
-        latest = member;
-    }
-    changes.truncate(count);
-    changes
+/// The `members` but those that repeat the member in the row before, as most rows of a table that is
+/// sorted by user do. `changes` has a bit for each row after the first.
+fn without_repeats(members: &BooleanBuffer, changes: &BooleanBuffer) -> BooleanBuffer {
+    let [earlier, later] = [0, 1].map(|first| members.slice(first, changes.len()));
+    let mut rows = BooleanBufferBuilder::new(members.len());
+    rows.append(members.value(0));
+    rows.append_buffer(&(&later & &(changes | &!&earlier)));
+    rows.finish()
 }
 
 fn write_states<T>(

@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 
 use crate::exec::narrow::Narrower;
+use crate::exec::table::KeyOrder;
 
 /// With many runs, a slice grows rather than take fewer rows than this from each.
 const LEAST_SHARE: usize = 1024;
@@ -114,9 +115,9 @@ impl Merge {
 }
 
 impl UserSlice<'_> {
-    /// Whether the rows that are still to come are in order of their user.
-    pub fn is_ascending(&self) -> bool {
-        self.runs.len() == 1
+    /// The order of the users in the rows that are still to come.
+    pub fn order(&self) -> KeyOrder {
+        if self.runs.len() == 1 { KeyOrder::Ascending } else { KeyOrder::WithinBatches }
     }
 
     pub async fn next(&mut self) -> Result<Option<RecordBatch>> {

@@ -19,7 +19,7 @@ use crate::exec::run::Content;
 use crate::exec::scan::input_context;
 use crate::exec::scatter::Scatter;
 use crate::exec::spill::BucketFiles;
-use crate::exec::table::GroupTable;
+use crate::exec::table::{GroupTable, KeyOrder};
 use crate::exec::util::PlanRef;
 use crate::state::Budget;
 
@@ -106,7 +106,7 @@ impl Streamer {
                 }
                 continue;
             };
-            let is_ascending = slice.is_ascending();
+            let order = slice.order();
             let (mut pieces, mut rows) = (Vec::new(), 0);
             let most_rows = OVERSIZE * slice_rows;
             while rows <= most_rows
@@ -117,7 +117,7 @@ impl Streamer {
             }
             if rows <= most_rows {
                 let _timing = timer.timer();
-                match aggregate(&pieces, is_ascending, execution, budget) {
+                match aggregate(&pieces, order, execution, budget) {
                     Err(DataFusionError::ResourcesExhausted(_)) => budget.hold(0)?,
                     results => return results.map(Some),
                 }
@@ -151,12 +151,12 @@ impl Streamer {
 
 fn aggregate(
     pieces: &[RecordBatch],
-    is_ascending: bool,
+    order: KeyOrder,
     execution: &Execution,
     budget: &mut Budget,
 ) -> Result<RecordBatch> {
     budget.ceiling = execution.table_ceiling();
-    let mut table = GroupTable::for_keys(&execution.prepared, is_ascending)?;
+    let mut table = GroupTable::for_keys(&execution.prepared, order)?;
     for piece in pieces {
         execution.fill(&mut table, Content::Rows, piece, budget)?;
     }

@@ -22,7 +22,7 @@ use crate::exec::narrow::{InputExprs, Narrower};
 use crate::exec::prepared::PreparedAggregation;
 use crate::exec::run::Content;
 use crate::exec::shape;
-use crate::exec::table::GroupTable;
+use crate::exec::table::{GroupTable, KeyOrder};
 use crate::exec::util::is_volatile;
 use crate::state::Budget;
 
@@ -108,14 +108,14 @@ impl Totals {
 
     pub fn evaluate(&self, windowed: Windowed, budget: &mut Budget) -> Result<RecordBatch> {
         let numbers = Arc::new(self.first_rows(&windowed));
-        let is_ascending = numbers.values().is_sorted();
+        let order = if numbers.values().is_sorted() { KeyOrder::Ascending } else { KeyOrder::Any };
         let project = |rows, step: &Projector| step.project_batch(&rows);
         let (_, mut columns, count) =
             self.projections.iter().try_fold(windowed.rows, project)?.into_parts();
         columns.push(numbers);
         let rows = RecordBatch::try_new(self.input.clone(), columns)?;
 
-        let mut table = GroupTable::for_keys(&self.aggregation, is_ascending)?;
+        let mut table = GroupTable::for_keys(&self.aggregation, order)?;
         let mut narrower = Narrower::new(self.aggregation.clone(), &self.exprs, rows.schema())?;
         let piece_rows = (PIECE_BYTES / self.aggregation.group_bytes.max(64)).max(1);
         for start in (0..count).step_by(piece_rows) {

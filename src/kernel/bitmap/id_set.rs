@@ -78,6 +78,19 @@ impl IdSet {
         }
     }
 
+    /// The same for many ids, faster.
+    pub fn insert_all(&mut self, ids: &[u64]) {
+        let mut ids = ids.iter();
+        loop {
+            let next = match &mut self.0 {
+                Form::Roaring(measured) => ids.find(|&&id| !measured.dense.insert(id)),
+                Form::List(_) => ids.next(),
+            };
+            let Some(&id) = next else { return };
+            self.insert(id);
+        }
+    }
+
     #[cold]
     fn make_room(&mut self) {
         let Form::List(ids) = &mut self.0 else { return };
