@@ -30,6 +30,15 @@ impl Lane for u64 {
     type Vector<S: Simd> = u64x8<S>;
 }
 
+/// What `map` makes of each value.
+pub fn mapped<T: Copy, U: Copy + Default>(values: &[T], map: impl Fn(T) -> U) -> Vec<U> {
+    let mut mapped = vec![U::default(); values.len()];
+    dispatch!(Level::new(), _ => for (place, &value) in mapped.iter_mut().zip(values) {
+        *place = map(value);
+    });
+    mapped
+}
+
 /// Whether each value passes the `test`.
 pub fn bits<T: Copy>(values: &[T], test: impl Fn(T) -> bool + Copy) -> BooleanBuffer {
     let mut words = vec![0; values.len() / 64 + 1];

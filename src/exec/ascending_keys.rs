@@ -10,13 +10,21 @@ use datafusion::physical_plan::aggregates::group_values::GroupValues;
 use super::util::compact;
 use crate::vectors::changes;
 
-/// Where each stretch of equal `values` starts, and its value. There must be a value or more.
+/// The same as [`stretches`], but neighbours differ also where a dictionary repeats an entry.
+pub fn distinct_stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
+    let (starts, firsts) = stretches(values)?;
+    if values.as_any_dictionary_opt().is_none() {
+        return Ok((starts, firsts));
+    }
+    let (kept, firsts) = stretches(&firsts)?;
+    Ok((kept.into_iter().map(|stretch| starts[stretch as usize]).collect(), firsts))
+}
+
+/// Where each stretch of equal `values` or codes starts, and its value. There must be a value or more.
 pub fn stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
     if let Some(dictionary) = values.as_any_dictionary_opt() {
-        // Entries may repeat, so different codes prove nothing.
         let (starts, codes) = stretches(dictionary.keys())?;
-        let (kept, values) = stretches(&take(dictionary.values(), &codes, None)?)?;
-        return Ok((kept.into_iter().map(|stretch| starts[stretch as usize]).collect(), values));
+        return Ok((starts, take(dictionary.values(), &codes, None)?));
     }
     let (count, is_exact) = (values.len(), values.data_type().is_integer());
     let changes = match values.data_type().primitive_width() {
@@ -38,7 +46,7 @@ pub fn stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
     Ok((starts, values))
 }
 
-/// Takes the values of [`stretches`]. Only the first of a batch may be known already.
+/// Takes the values of [`distinct_stretches`]. Only the first of a batch may be known already.
 #[derive(Default)]
 pub struct AscendingKeys {
     /// Each group's key. No part is empty.

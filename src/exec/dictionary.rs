@@ -109,12 +109,17 @@ impl Hints {
             metadata.row_groups().iter().all(|group| is_all_dictionary(group.column(leaf)))
         };
         let hint = |field: &FieldRef| {
-            let is_wanted = field.data_type().is_string()
+            let is_text = match field.data_type() {
+                DataType::Dictionary(_, entries) => entries.is_string(),
+                plain => plain.is_string(),
+            };
+            let is_wanted = is_text
                 && self.columns.iter().any(|name| name.eq_ignore_ascii_case(field.name()))
                 && parquet_column(file.schema_descr(), &schema, field.name())
                     .is_some_and(has_dictionaries);
+            // The reader checks every code, and an unsigned one in half the time.
             let dictionary =
-                DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+                DataType::Dictionary(Box::new(DataType::UInt32), Box::new(DataType::Utf8));
             field.as_ref().clone().with_data_type(if is_wanted {
                 dictionary
             } else {

@@ -4,13 +4,15 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Int32Type, Schema};
-use datafusion::common::Result;
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch,
+};
+use datafusion::arrow::datatypes::{DataType, Schema, UInt32Type};
+use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use super::shape::decoded;
+use super::shape::decoded_from;
 use super::util::{conform, is_same};
 
 /// A scan's output has one type for all files. So plain text becomes a dictionary too, with an entry
@@ -68,10 +70,21 @@ impl PhysicalExpr for Encoded {
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let (input, rows) = (batch.schema_ref(), batch.num_rows());
         // Where a file gives a dictionary, the scan has put a cast to the table's type around it.
-        let encoded = if let Some(column) = decoded(&self.text, input) {
+        let encoded = if let Some(column) = decoded_from(&self.text, input, &DataType::UInt32) {
             let column = column.evaluate(batch)?.into_array(rows)?;
-            let dictionary = column.as_dictionary::<Int32Type>();
-            dictionary.with_values(self.convert(dictionary.values(), &self.text.data_type(input)?)?)
+            let (codes, entries) = column.as_dictionary::<UInt32Type>().clone().into_parts();
+            let entries = self.convert(&entries, &self.text.data_type(input)?)?;
+            if i32::try_from(entries.len()).is_err() {
+                return exec_err!("a dictionary has more than 2^31 entries");
+            }
+            let codes =
+                Int32Array::new(codes.values().inner().clone().into(), codes.nulls().cloned());
+            // SAFETY: the codes were valid for as many entries, and so are the same with a sign.
+            // To check them again would add a twentieth to a funnel over a sorted table.
+            #[expect(unsafe_code)]
+            unsafe {
+                DictionaryArray::new_unchecked(codes, entries)
+            }
         } else {
             let texts = self.text.evaluate(batch)?.into_array(rows)?;
             let codes = Int32Array::new((0..rows as i32).collect(), texts.nulls().cloned());

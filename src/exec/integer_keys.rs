@@ -15,6 +15,8 @@ use super::util::conform;
 const VACANT: u32 = u32::MAX;
 /// Slots for each group, at least. Most probes then hit at once, and so are predicted.
 const SPARSITY: usize = 4;
+/// A table that is small beside the cache has four times as many.
+const SMALL_SLOTS: usize = 16 * 1024;
 
 pub struct IntegerKeys {
     data_type: DataType,
@@ -72,7 +74,8 @@ impl IntegerKeys {
     fn add(&mut self, slot: usize, key: i64) -> usize {
         self.slots[slot] = self.keys.len() as u32;
         self.keys.push(key);
-        if self.keys.len() * SPARSITY > self.slots.len() {
+        let sparsity = if self.slots.len() <= SMALL_SLOTS { 4 * SPARSITY } else { SPARSITY };
+        if self.keys.len() * sparsity > self.slots.len() {
             self.slots = vec![VACANT; self.slots.len() * 4];
             for group in (0..self.keys.len()).filter(|&group| Some(group) != self.null_group) {
                 let slot = self.slot(self.keys[group]);

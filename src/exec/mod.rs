@@ -23,6 +23,7 @@ mod day;
 #[cfg(feature = "parquet")]
 mod dictionary;
 mod drain;
+mod element;
 #[cfg(feature = "parquet")]
 mod encoded;
 mod execution;

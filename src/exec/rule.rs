@@ -14,6 +14,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
 
 use super::day::speed_up_casts;
+use super::element::speed_up_elements;
 use super::flatten::FlattenExec;
 use super::fold::fold;
 use super::join_last::join_last;
@@ -74,7 +75,10 @@ impl PhysicalOptimizerRule for BehaviorAggregates {
         }
         let plan = super::window::plan_windows(plan)?;
         plan.transform_up(|plan| {
-            let faster = replan(&plan, config)?.or_else(|| FlattenExec::of_results(&plan));
+            let faster = match replan(&plan, config)? {
+                None => speed_up_elements(&plan)?.or_else(|| FlattenExec::of_results(&plan)),
+                replanned => replanned,
+            };
             Ok(faster.map_or(Transformed::no(plan), Transformed::yes))
         })
         .data()

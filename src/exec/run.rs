@@ -3,12 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, SchemaRef, UInt16Type};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch,
+};
+use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef, UInt16Type};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{Result, internal_err};
 
 use super::column::{RunColumn, placed};
+use crate::vectors::mapped;
 
 /// With 100 million rows a bucket still fits the last level of the cache.
 pub const BUCKETS: usize = 256;
@@ -49,16 +52,30 @@ struct CodedKeys {
 /// bucket's keys. No hash table uses these seeds, or all keys of a bucket would fall into a few of
 /// its slots.
 fn buckets(keys: &[ArrayRef], rows: usize, round: u64) -> Result<Vec<u8>> {
-    let (hasher, mut hashes) = (RandomState::with_seed(0xb0c4_e75e_ed00 + round), Vec::new());
+    let seed = 0xb0c4_e75e_ed00 + round;
+    let top = |hash: u64| (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8;
+    if let [key] = keys
+        && let Some(ids) = key.as_primitive_opt::<Int64Type>()
+    {
+        // Unlike DataFusion's hash, this one can be computed for many ids at once.
+        let seed = seed.wrapping_mul(0xc4ce_b9fe_1a85_ec53);
+        let mut buckets = mapped(ids.values(), |id| {
+            let mixed = (id.cast_unsigned() ^ seed).wrapping_mul(0xff51_afd7_ed55_8ccd);
+            top(mixed ^ mixed >> 32)
+        });
+        if let Some(known) = ids.nulls() {
+            (!known.inner()).set_indices().for_each(|row| buckets[row] = top(seed));
+        }
+        return Ok(buckets);
+    }
+    let (hasher, mut hashes) = (RandomState::with_seed(seed), Vec::new());
     let mut buckets = Vec::with_capacity(rows);
     for start in (0..rows).step_by(HASHED_AT_ONCE) {
         hashes.clear();
         hashes.resize(HASHED_AT_ONCE.min(rows - start), 0);
         let keys = Vec::from_iter(keys.iter().map(|key| key.slice(start, hashes.len())));
         create_hashes(&keys, &hasher, &mut hashes)?;
-        buckets.extend(
-            hashes.iter().map(|hash| (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8),
-        );
+        buckets.extend(hashes.iter().copied().map(top));
     }
     Ok(buckets)
 }

@@ -25,7 +25,11 @@ pub fn has_lambda(expr: &PhysicalExprRef) -> bool {
 }
 
 pub fn is_text_dictionary(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Dictionary(codes, texts) if **codes == DataType::Int32 && texts.is_string())
+    has_text_entries(data_type, &DataType::Int32)
+}
+
+fn has_text_entries(data_type: &DataType, codes: &DataType) -> bool {
+    matches!(data_type, DataType::Dictionary(own, texts) if **own == *codes && texts.is_string())
 }
 
 /// Whether equal keys are the same value, unlike 0.0 and -0.0, so that one can stand for all.
@@ -38,9 +42,18 @@ pub fn is_exact(key: &DataType) -> bool {
 
 /// The dictionary that `expr` turns into plain text, if that is all it does.
 pub fn decoded<'a>(expr: &'a PhysicalExprRef, input: &Schema) -> Option<&'a PhysicalExprRef> {
+    decoded_from(expr, input, &DataType::Int32)
+}
+
+/// The same for a dictionary with such `codes`.
+pub fn decoded_from<'a>(
+    expr: &'a PhysicalExprRef,
+    input: &Schema,
+    codes: &DataType,
+) -> Option<&'a PhysicalExprRef> {
     let cast = expr.downcast_ref::<CastExpr>().filter(|cast| cast.cast_type().is_string())?;
     let column = cast.expr().downcast_ref::<Column>()?;
-    is_text_dictionary(input.fields().get(column.index())?.data_type()).then(|| cast.expr())
+    has_text_entries(input.fields().get(column.index())?.data_type(), codes).then(|| cast.expr())
 }
 
 /// The [`decoded`] dictionary that `expr` is a function of, if it reads nothing else.

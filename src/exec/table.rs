@@ -9,12 +9,13 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
-use super::ascending_keys::{AscendingKeys, stretches};
+use super::ascending_keys::{AscendingKeys, distinct_stretches, stretches};
 use super::keys::key_table;
 use super::prepared::{CallInputs, PreparedAggregation, StockArgument};
 use super::run::Content;
 use super::util::conform;
 use crate::state::{Budget, GroupState, InputRows, Stretches, true_rows};
+use crate::vectors::mapped;
 
 enum CallState {
     /// Takes the masks as they are, where a `GroupsAccumulator` would need them unpacked.
@@ -102,7 +103,10 @@ impl GroupTable {
             Some(keys) if self.order == KeyOrder::Any => keys.intern(columns, &mut self.groups)?,
             Some(_) if batch.num_rows() == 0 => return Ok(()),
             Some(keys) => {
-                let (starts, values) = stretches(&columns[0])?;
+                let (starts, values) = match self.order {
+                    KeyOrder::Ascending => distinct_stretches(&columns[0])?,
+                    _ => stretches(&columns[0])?,
+                };
                 keys.intern(&[values], &mut self.groups)?;
                 bounds.insert(starts).push(batch.num_rows() as u32);
             }
@@ -126,7 +130,7 @@ impl GroupTable {
             match (&call.inputs, accumulator) {
                 (CallInputs::Behavior { columns, masks, .. }, CallState::Behavior(state)) => {
                     let widen = |masks: &ArrayRef| match masks.as_primitive_opt::<UInt8Type>() {
-                        Some(narrow) => narrow.values().iter().copied().map(u64::from).collect(),
+                        Some(narrow) => mapped(narrow.values(), u64::from).into(),
                         None => masks.as_primitive::<UInt64Type>().values().clone(),
                     };
                     let rows = InputRows {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::timezone::Tz;
-use datafusion::arrow::array::{ArrayRef, Date32Array, Int64Array, StringViewArray, UInt8Array};
+use datafusion::arrow::array::{ArrayRef, Date32Array, Int64Array, StringViewArray, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err};
@@ -15,6 +15,7 @@ use crate::kernel::calendar::Clock;
 use crate::kernel::choose;
 use crate::kernel::cohort::{ActivePeriods, CohortLines, CohortUnit, Triangle};
 use crate::state::{BoundCall, NeededRows, events};
+use crate::vectors::mapped;
 
 const UNIT: Parameter = Parameter::constant("unit");
 const MODE: Parameter = Parameter::constant("mode");
@@ -72,7 +73,7 @@ fn bind(arguments: &Arguments) -> Result<BoundCall> {
 
     Ok(events(2, NeededRows::WithCondition, move |mut users, budget| {
         let (mut lists, mut lines) = (Lists::new("cohort", ELEMENT_BYTES), CohortLines::default());
-        users.run(&mut periods, budget, |[starts, returns], budget| {
+        users.run(&mut periods, budget, |(starts, returns), budget| {
             let lengths = starts.iter().map(|&start| triangle.len(start));
             lists.begin(lengths.fold(0, u64::saturating_add), budget)?;
             starts.iter().for_each(|&start| triangle.add_line(start, &returns, &mut lines));
@@ -104,24 +105,29 @@ fn finish(
         i32::try_from(periods.first_day(earliest, 0))
             .map_err(|_| exec_datafusion_err!("cohort: a time is too early for a DATE"))?;
     }
+    let step = periods.steady_days().filter(|_| !triangle.has_brackets());
     let mut day = |cohort, n| periods.first_day(cohort, triangle.first_period(n)) as i32;
     let count = lines.active.len();
     let (mut cohorts, mut days) = (Vec::with_capacity(count), Vec::with_capacity(count));
     let mut numbers = Vec::with_capacity(count);
     for &(cohort, cells) in &lines.cohorts {
-        cohorts.extend(std::iter::repeat_n(day(cohort, 0), cells));
-        days.extend((0..cells as u64).map(|n| day(cohort, n)));
+        let first = day(cohort, 0);
+        cohorts.extend(std::iter::repeat_n(first, cells));
+        match step {
+            Some(step) => days.extend((0..cells as i32).map(|n| first + n * step as i32)),
+            None => days.extend((0..cells as u64).map(|n| day(cohort, n))),
+        }
         numbers.extend(0..cells as i64);
     }
-    let flags =
-        |flags: &[bool]| Int64Array::from_iter_values(flags.iter().map(|&flag| flag.into()));
-    let states = UInt8Array::from_iter_values(lines.states().into_iter().map(|state| state as u8));
+    let flags = |flags: &[bool]| Int64Array::from(mapped(flags, i64::from));
+    let names = StringViewArray::from_iter_values(STATES);
+    let states = UInt32Array::from(mapped(&lines.states(), |state| state as u32));
     lists.of_structs([
         ("cohort", Arc::new(Date32Array::from(cohorts)) as ArrayRef),
         ("period", Arc::new(Date32Array::from(days))),
         ("n", Arc::new(Int64Array::from(numbers))),
         ("active", Arc::new(flags(&lines.active))),
         ("later", Arc::new(flags(&lines.later()))),
-        ("state", take(&StringViewArray::from_iter_values(STATES), &states, None)?),
+        ("state", take(&names, &states, None)?),
     ])
 }

@@ -106,6 +106,14 @@ impl<Zone: TimeZone> ActivePeriods<Zone> {
         Triangle { end, length: self.length, most, brackets }
     }
 
+    /// The days in a period, if all have as many.
+    pub fn steady_days(&self) -> Option<i64> {
+        match self.unit {
+            CohortUnit::Calendar(Period::Days(length, _)) => Some(length),
+            _ => None,
+        }
+    }
+
     /// The day on which the period begins that is so many `periods` after a cohort's.
     #[inline]
     pub fn first_day(&mut self, cohort: i64, periods: u64) -> i64 {
@@ -120,7 +128,7 @@ impl<Zone: TimeZone> ActivePeriods<Zone> {
 
 impl<Zone: TimeZone> UserKernel<Event> for ActivePeriods<Zone> {
     /// The positions that begin a cohort, and those of returns: ascending, and each once.
-    type Answer = [SmallVec<[i64; 16]>; 2];
+    type Answer = (SmallVec<[i64; 1]>, Vec<i64>);
 
     fn obvious(&self, met: u64) -> Option<Self::Answer> {
         (met & 1 == 0).then(Default::default)
@@ -132,7 +140,7 @@ impl<Zone: TimeZone> UserKernel<Event> for ActivePeriods<Zone> {
     }
 
     fn answer(&mut self, events: &[Event]) -> Self::Answer {
-        let mut answer = Self::Answer::default();
+        let (mut starts, mut returns) = (SmallVec::<[i64; 1]>::new(), Vec::with_capacity(32));
         let mut rest = events;
         while let Some(first) = rest.first() {
             let (position, last) = match self.unit {
@@ -146,19 +154,21 @@ impl<Zone: TimeZone> UserKernel<Event> for ActivePeriods<Zone> {
             let (count, met) =
                 alike.fold((0, 0), |(count, met), event| (count + 1, met | event.mask));
             rest = &rest[count..];
-            for (condition, positions) in answer.iter_mut().enumerate() {
-                if met >> condition & 1 != 0 {
-                    positions.push(position);
-                }
+            // A clock that is set back can return to the day before.
+            match starts.first_mut() {
+                _ if met & 1 == 0 => {}
+                Some(first) if !self.every_start => *first = position.min(*first),
+                _ => starts.push(position),
+            }
+            if met & 2 != 0 {
+                returns.push(position);
             }
         }
-        // A clock that is set back can return to the day before.
-        for (positions, apart) in answer.iter_mut().zip([self.length, 1]) {
-            positions.sort_unstable();
-            positions.dedup_by(|next, kept| next.abs_diff(*kept) < apart);
-        }
-        answer[0].truncate(if self.every_start { usize::MAX } else { 1 });
-        answer
+        starts.sort_unstable();
+        starts.dedup_by(|next, kept| next.abs_diff(*kept) < self.length);
+        returns.sort_unstable();
+        returns.dedup();
+        (starts, returns)
     }
 }
 
@@ -241,6 +251,11 @@ impl Triangle {
             periods => 1 + self.brackets.partition_point(|&last| last < periods) as u64,
         };
         complete.min(self.most.saturating_add(1))
+    }
+
+    /// Whether a cell may have several periods.
+    pub fn has_brackets(&self) -> bool {
+        !self.brackets.is_empty()
     }
 
     /// The first period of the `n`-th cell, counted from the cohort's.

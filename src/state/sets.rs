@@ -2,9 +2,11 @@
 
 use std::cell::LazyCell;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, LargeBinaryArray};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, LargeBinaryArray,
+};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
-use datafusion::arrow::datatypes::{Int64Type, UInt64Type};
+use datafusion::arrow::datatypes::{Date32Type, Int64Type, UInt64Type};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_datafusion_err};
 use datafusion::logical_expr::{ColumnarValue, EmitTo, Operator};
 use datafusion::physical_expr_common::datum::apply_cmp;
@@ -13,7 +15,7 @@ use super::budget::Budget;
 use super::group_state::{BoundCall, GroupState, NeededRows};
 use super::rows::{InputRows, true_rows};
 use crate::kernel::bitmap::{IdSet, decode, encode_id};
-use crate::vectors::{changes, kept};
+use crate::vectors::{bits, changes, kept};
 
 /// How the sets of a group's rows combine.
 pub type Fold = fn(&mut IdSet, IdSet);
@@ -75,7 +77,13 @@ where
             return Ok(vec![usable]);
         }
         let column = ColumnarValue::Array(rows.columns[1].clone());
+        let days = rows.columns[1].as_primitive_opt::<Date32Type>();
         let rows_with = |key: &ScalarValue| {
+            if let (Some(days), &ScalarValue::Date32(Some(key))) = (days, key) {
+                let equal = bits(days.values(), |day| day == key);
+                let equal = BooleanArray::new(equal, days.nulls().cloned());
+                return Ok(&true_rows(&equal) & &usable);
+            }
             let equal =
                 apply_cmp(Operator::Eq, &column, &key.clone().into())?.into_array(ids.len())?;
             Ok(&true_rows(equal.as_boolean()) & &usable)

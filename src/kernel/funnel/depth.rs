@@ -61,7 +61,9 @@ impl Depth {
     pub fn depth(&mut self, events: &[Event]) -> usize {
         let plain = match self.steps {
             _ if !self.mode.forbids_nothing() => None,
-            ..=4 => self.plain_depth::<4>(events),
+            ..=2 => self.plain_depth::<2>(events),
+            3 => self.plain_depth::<3>(events),
+            4 => self.plain_depth::<4>(events),
             5..=8 => self.plain_depth::<8>(events),
             _ => None,
         };
@@ -84,22 +86,27 @@ impl Depth {
     }
 
     /// The same pass for up to so many `STEPS`, faster: it stays in registers, and has no branch to mispredict.
-    /// It gives up with `None` if a row meets several steps, or if the times span all 64 bits.
+    /// It gives up with `None` if a row meets several steps, or if the times span nearly 64 bits.
     #[inline]
     fn plain_depth<const STEPS: usize>(&self, events: &[Event]) -> Option<usize> {
         // Times count from 1, so that a deadline of 0 can stand for no chain.
-        let origin = events.first()?.time;
-        events.last()?.time.abs_diff(origin).checked_add(1)?;
+        let origin = events.first()?.time.wrapping_sub(1);
+        let span = events.last()?.time.abs_diff(events[0].time).checked_add(1)?;
+        let window = self.window.min(span);
+        span.checked_add(window)?;
         // For each step, when the window ends of the latest chain that has taken it.
         let (mut deadlines, mut several) = ([0; STEPS], 0);
         for &Event { time, mask } in events {
-            let now = time.wrapping_sub(origin).cast_unsigned() + 1;
+            let now = time.wrapping_sub(origin).cast_unsigned();
             several |= mask & mask.wrapping_sub(1);
             for step in (0..STEPS).rev() {
-                let before =
-                    if step == 0 { now.saturating_add(self.window) } else { deadlines[step - 1] };
-                let is_taken = (mask >> step & 1 != 0) & (before >= now);
+                let before = if step == 0 { now + window } else { deadlines[step - 1] };
+                let is_taken = (mask >> step & 1 != 0) & (step == 0 || before >= now);
                 deadlines[step] = select_unpredictable(is_taken, before, deadlines[step]);
+            }
+            // The users with the most rows tend to finish early.
+            if deadlines[STEPS - 1] > 0 {
+                break;
             }
         }
         (several == 0).then(|| deadlines.iter().filter(|&&deadline| deadline > 0).count())
