@@ -14,6 +14,13 @@ pub trait UserKernel<R> {
         None
     }
 
+    /// The answer, if one pass over the rows as they arrived can tell it. They mostly arrive in order
+    /// of time, and this saves copying them.
+    #[inline]
+    fn at_a_glance(&self, _rows: impl Iterator<Item = R>) -> Option<Self::Answer> {
+        None
+    }
+
     /// Puts rows that carry labels into the order that [`Self::answer`] expects. Plain events are
     /// always given in standard order, so a kernel over those leaves this out.
     fn sort(_rows: &mut [R]) {}

@@ -97,6 +97,10 @@ fn run<R: FixedRecord + Into<Event>, K: UserKernel<Event>>(
 ) -> Result<()> {
     let mut events = bytemuck::zeroed_vec::<Event>(groups.longest());
     for records in groups.slices() {
+        if let Some(answer) = kernel.at_a_glance(records.iter().copied().map(R::into)) {
+            emit(answer, budget)?;
+            continue;
+        }
         // The rows of a sorted table need no sort, unless two of them are tied.
         let (mut met, mut rises, mut latest) = (0, true, i64::MIN);
         // One loop for both, since the end of each is mispredicted.

@@ -11,6 +11,8 @@ use crate::lake::sorted::Layout;
 /// A run is written again only together with more than a third as much. A higher number would leave
 /// readers fewer runs, and cost more writing.
 const MOST_TIMES_LARGER: u64 = 3;
+/// Below this size, a bucket's runs are read in no time.
+const LARGE_BYTES: u64 = 1 << 20;
 /// A load cuts its files at twice this, or at the table's limit of rows.
 const FULL_BYTES: u64 = 32 << 20;
 
@@ -45,12 +47,15 @@ pub fn choose(table: &ListedTable, file_rows: usize, is_thorough: bool) -> Vec<u
 /// How many of the smallest runs to merge, given their ascending `sizes`. A merge takes three runs of
 /// like size, and all smaller ones. So both the runs and the times that a row is written grow only
 /// with the logarithm of the number of loads.
-fn due(sizes: impl Iterator<Item = u64>) -> usize {
-    let (mut count, mut smaller, mut was_alike) = (0, 0, false);
-    for (at, size) in sizes.enumerate() {
+///
+/// A reader pays for each run that a user is in, so a large bucket keeps three quarters of its rows in
+/// one run. As that run grows by a third each time, this writes a row only about four times in all.
+fn due(sizes: impl ExactSizeIterator<Item = u64>) -> usize {
+    let (runs, mut count, mut smaller, mut was_alike) = (sizes.len(), 0, 0, false);
+    for (at, size) in (1..).zip(sizes) {
         let is_alike = size < MOST_TIMES_LARGER * smaller;
-        if is_alike && was_alike {
-            count = at + 1;
+        if is_alike && (was_alike || at == runs && size >= LARGE_BYTES) {
+            count = at;
         }
         (smaller, was_alike) = (smaller + size, is_alike);
     }
@@ -93,25 +98,30 @@ fn runs(table: &ListedTable, mut files: Vec<usize>, file_rows: usize) -> Vec<Vec
 
 #[cfg(test)]
 mod tests {
-    use super::due;
+    use super::{LARGE_BYTES, due};
 
     #[test]
     fn many_loads_leave_few_runs_and_write_a_row_few_times() {
-        let (loads, mut runs, mut written) = (100_000, Vec::new(), 0);
-        for _ in 0..loads {
-            runs.insert(0, 1);
-            let count = due(runs.iter().copied());
-            let merged: u64 = runs.drain(..count).sum();
-            runs.extend((count > 0).then_some(merged));
-            runs.sort_unstable();
-            written += 1 + merged;
-            assert!(runs.len() <= 10, "{runs:?}");
+        for bytes in [1, LARGE_BYTES / 100, LARGE_BYTES] {
+            let (loads, mut runs, mut written) = (100_000, Vec::new(), 0);
+            for load in 1..=loads {
+                runs.insert(0, bytes);
+                let count = due(runs.iter().copied());
+                let merged: u64 = runs.drain(..count).sum();
+                runs.extend((count > 0).then_some(merged));
+                runs.sort_unstable();
+                written += bytes + merged;
+                let largest = runs[runs.len() - 1];
+                assert!(runs.len() <= 10, "{runs:?}");
+                assert!(largest < LARGE_BYTES || 4 * largest >= 3 * load * bytes, "{runs:?}");
+            }
+            assert!(written < 16 * loads * bytes, "{written}");
         }
-        assert!(written < 15 * loads, "{written}");
     }
 
     #[test]
     fn small_loads_leave_large_runs_alone() {
         assert_eq!(due([1, 1, 1, 900, 1_000].into_iter()), 3);
+        assert_eq!(due([1, 1, 1, 10, 40].map(|size| size * LARGE_BYTES).into_iter()), 3);
     }
 }

@@ -59,15 +59,7 @@ impl Depth {
 
     /// The length of the longest chain among `events`, which are in standard order.
     pub fn depth(&mut self, events: &[Event]) -> usize {
-        let plain = match self.steps {
-            _ if !self.mode.forbids_nothing() => None,
-            ..=2 => self.plain_depth::<2>(events),
-            3 => self.plain_depth::<3>(events),
-            4 => self.plain_depth::<4>(events),
-            5..=8 => self.plain_depth::<8>(events),
-            _ => None,
-        };
-        if let Some(depth) = plain {
+        if let Some(depth) = self.plain_depth(events.iter().copied(), |before, now| before <= now) {
             return depth;
         }
         (self.ready.live, self.fresh.live, self.depth) = (0, 0, 0);
@@ -85,31 +77,23 @@ impl Depth {
         self.depth
     }
 
-    /// The same pass for up to so many `STEPS`, faster: it stays in registers, and has no branch to mispredict.
-    /// It gives up with `None` if a row meets several steps, or if the times span nearly 64 bits.
+    /// The same pass for a funnel of a few steps that forbids nothing, faster: it stays in registers, and
+    /// has no branch to mispredict. It gives up with `None` if a row meets several steps, if a time does
+    /// not `follow` the one before, or if the times span nearly 64 bits.
     #[inline]
-    fn plain_depth<const STEPS: usize>(&self, events: &[Event]) -> Option<usize> {
-        // Times count from 1, so that a deadline of 0 can stand for no chain.
-        let origin = events.first()?.time.wrapping_sub(1);
-        let span = events.last()?.time.abs_diff(events[0].time).checked_add(1)?;
-        let window = self.window.min(span);
-        span.checked_add(window)?;
-        // For each step, when the window ends of the latest chain that has taken it.
-        let (mut deadlines, mut several) = ([0; STEPS], 0);
-        for &Event { time, mask } in events {
-            let now = time.wrapping_sub(origin).cast_unsigned();
-            several |= mask & mask.wrapping_sub(1);
-            for step in (0..STEPS).rev() {
-                let before = if step == 0 { now + window } else { deadlines[step - 1] };
-                let is_taken = (mask >> step & 1 != 0) & (step == 0 || before >= now);
-                deadlines[step] = select_unpredictable(is_taken, before, deadlines[step]);
-            }
-            // The users with the most rows tend to finish early.
-            if deadlines[STEPS - 1] > 0 {
-                break;
-            }
+    fn plain_depth(
+        &self,
+        events: impl Iterator<Item = Event>,
+        follow: impl Fn(i64, i64) -> bool,
+    ) -> Option<usize> {
+        match self.steps {
+            _ if !self.mode.forbids_nothing() => None,
+            ..=2 => plain_depth::<2>(events, self.window, follow),
+            3 => plain_depth::<3>(events, self.window, follow),
+            4 => plain_depth::<4>(events, self.window, follow),
+            5..=8 => plain_depth::<8>(events, self.window, follow),
+            _ => None,
         }
-        (several == 0).then(|| deadlines.iter().filter(|&&deadline| deadline > 0).count())
     }
 
     /// Standard order is the best order for tied rows, unless some meet several steps.
@@ -171,6 +155,40 @@ impl Depth {
     }
 }
 
+#[inline(always)]
+fn plain_depth<const STEPS: usize>(
+    events: impl Iterator<Item = Event>,
+    window: u64,
+    follow: impl Fn(i64, i64) -> bool,
+) -> Option<usize> {
+    /// Times and windows within this never overflow.
+    const LONGEST: u64 = 1 << 62;
+    let mut events = events.peekable();
+    // Times count from 1, so that a deadline of 0 can stand for no chain.
+    let origin = events.peek()?.time.checked_sub(1)?;
+    // For each step, when the window ends of the latest chain that has taken it.
+    let (mut deadlines, mut several, mut latest) = ([0; STEPS], 0, origin);
+    let window = window.min(LONGEST);
+    for Event { time, mask } in events {
+        if !follow(std::mem::replace(&mut latest, time), time) {
+            return None;
+        }
+        let now = time.wrapping_sub(origin).cast_unsigned();
+        several |= mask & mask.wrapping_sub(1);
+        for step in (1..STEPS).rev() {
+            let before = select_unpredictable(mask >> step & 1 != 0, deadlines[step - 1], 0);
+            deadlines[step] = select_unpredictable(before >= now, before, deadlines[step]);
+        }
+        deadlines[0] = select_unpredictable(mask & 1 != 0, now.wrapping_add(window), deadlines[0]);
+        // No other row can undo a whole chain, and the users with the most rows tend to have one early.
+        if deadlines[STEPS - 1] > 0 {
+            break;
+        }
+    }
+    let depth = deadlines.iter().filter(|&&deadline| deadline > 0).count();
+    (several == 0 && latest.abs_diff(origin) <= LONGEST).then_some(depth)
+}
+
 impl UserKernel<Event> for Depth {
     type Answer = usize;
 
@@ -178,6 +196,12 @@ impl UserKernel<Event> for Depth {
     #[inline]
     fn obvious(&self, met: u64) -> Option<usize> {
         (met & 0b11 != 0b11).then_some(met as usize & 1)
+    }
+
+    /// Tied rows may not be in standard order.
+    #[inline]
+    fn at_a_glance(&self, events: impl Iterator<Item = Event>) -> Option<usize> {
+        self.plain_depth(events, |before, now| before < now)
     }
 
     #[inline]
