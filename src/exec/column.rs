@@ -1,7 +1,6 @@
-//! A column of a run. Touching new memory takes longer than the work on it, so smaller is faster:
-//! 64-bit numbers that lie close together, as the times of a log do, are kept as 32-bit offsets.
+//! A column of a run, in the form that suits its type.
 
-use std::ops::{BitXor, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -9,24 +8,16 @@ use datafusion::arrow::array::{
     new_empty_array,
 };
 use datafusion::arrow::compute::{cast, concat, take};
-use datafusion::arrow::datatypes::{DataType, UInt8Type, UInt16Type};
+use datafusion::arrow::datatypes::{DataType, UInt16Type};
 use datafusion::common::Result;
 
+use super::packed::{Numbers, PackedColumn};
 use super::util::conform;
-use crate::call::to_ticks;
+use crate::vectors::mapped;
 
 #[derive(Debug)]
 pub enum RunColumn {
-    Offsets {
-        base: i64,
-        offsets: Vec<u32>,
-    },
-    /// Numbers that lie further apart, and the first of them as it came.
-    Numbers {
-        first: i64,
-        numbers: Vec<i64>,
-    },
-    Masks(Vec<u8>),
+    Packed(PackedColumn),
     /// Each distinct label once, and for each row its position.
     Labels {
         codes: UInt16Array,
@@ -38,22 +29,20 @@ pub enum RunColumn {
 }
 
 impl RunColumn {
-    /// The `values`, each moved to its place.
-    pub fn new(values: &ArrayRef, places: &[u32]) -> Result<Self> {
-        if matches!(values.data_type(), DataType::Int64 | DataType::Timestamp(..))
-            && values.null_count() == 0
-            && let ticks = to_ticks(values)?
-            && let Some(&first) = ticks.values().first()
-        {
-            let numbers = || placed(ticks.values().iter().copied(), places);
-            let offsets = Self::offsets(ticks.values(), places);
-            return Ok(offsets.unwrap_or_else(|| Self::Numbers { first, numbers: numbers() }));
-        }
-        if let Some(masks) =
-            values.as_primitive_opt::<UInt8Type>().filter(|masks| masks.null_count() == 0)
-        {
-            return Ok(Self::Masks(placed(masks.values().iter().copied(), places)));
-        }
+    /// The `columns`, with each row moved to its place. `words` is scratch space.
+    pub fn all(columns: &[ArrayRef], places: &[u32], words: &mut Vec<u64>) -> Result<Vec<Self>> {
+        let numbers = Vec::from_iter(columns.iter().map(Numbers::of));
+        let are_packed = Vec::from_iter(numbers.iter().map(Option::is_some));
+        let numbers = Vec::from_iter(numbers.into_iter().flatten());
+        let mut packed = PackedColumn::all(&numbers, places, words).into_iter();
+        let column = |(values, is_packed): (_, bool)| match is_packed.then(|| packed.next()) {
+            Some(Some(packed)) => Ok(Self::Packed(packed)),
+            _ => Self::unpacked(values, places, words),
+        };
+        columns.iter().zip(are_packed).map(column).collect()
+    }
+
+    fn unpacked(values: &ArrayRef, places: &[u32], words: &mut Vec<u64>) -> Result<Self> {
         if let Some(labels) = values
             .as_dictionary_opt::<UInt16Type>()
             .filter(|labels| labels.null_count() == 0 && labels.values().data_type().is_string())
@@ -62,8 +51,7 @@ impl RunColumn {
             return Ok(Self::Labels { codes, entries: labels.values().clone() });
         }
         if let Some(fields) = values.as_struct_opt().filter(|fields| fields.null_count() == 0) {
-            let fields = fields.columns().iter().map(|field| Self::new(field, places));
-            return fields.collect::<Result<_>>().map(Self::Fields);
+            return Self::all(fields.columns(), places, words).map(Self::Fields);
         }
         let values = take(values, &UInt32Array::from(placed(0.., places)), None)?;
         // `take` moves only the views of long texts. Their bytes should lie in the buckets' order too.
@@ -73,30 +61,14 @@ impl RunColumn {
         }))
     }
 
-    fn offsets(values: &[i64], places: &[u32]) -> Option<Self> {
-        let base = values.first()?.wrapping_sub(1 << 31);
-        let offset = |value: &i64| value.wrapping_sub(base).cast_unsigned();
-        u32::try_from(offset(values.last()?)).ok()?;
-        let mut all_bits = 0;
-        let offsets = values.iter().map(offset).inspect(|offset| all_bits |= offset);
-        let offsets = placed(offsets.map(|offset| offset as u32), places);
-        u32::try_from(all_bits).is_ok().then_some(Self::Offsets { base, offsets })
-    }
-
     /// The first value as it came, if this holds 64-bit numbers.
     pub fn base(&self) -> Option<i64> {
-        match self {
-            Self::Offsets { base, .. } => Some(base.wrapping_add(1 << 31)),
-            Self::Numbers { first, .. } => Some(*first),
-            _ => None,
-        }
+        if let Self::Packed(packed) = self { packed.first } else { None }
     }
 
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Offsets { offsets, .. } => size_of_val(&offsets[..]),
-            Self::Numbers { numbers, .. } => size_of_val(&numbers[..]),
-            Self::Masks(masks) => masks.len(),
+            Self::Packed(packed) => packed.bytes(),
             Self::Labels { codes, entries } => {
                 codes.get_array_memory_size() + entries.get_array_memory_size()
             }
@@ -105,17 +77,13 @@ impl RunColumn {
         }
     }
 
-    fn prefetch(&self, rows: &Range<usize>) {
-        match self {
-            Self::Offsets { offsets, .. } => prefetch(&offsets[rows.clone()]),
-            Self::Numbers { numbers, .. } => prefetch(&numbers[rows.clone()]),
-            _ => {}
-        }
-    }
-
     /// One array of some rows of each of several columns.
     pub fn gather(parts: &[(&Self, Range<usize>)], data_type: &DataType) -> Result<ArrayRef> {
-        parts.iter().for_each(|(column, rows)| column.prefetch(rows));
+        for (column, rows) in parts {
+            if let Self::Packed(packed) = column {
+                packed.prefetch(rows);
+            }
+        }
         let mut arrays = Vec::new();
         for stretch in parts.chunk_by(|(a, _), (b, _)| a.is_joined_with(b)) {
             arrays.push(Self::gather_alike(stretch, data_type)?);
@@ -132,24 +100,20 @@ impl RunColumn {
     fn is_joined_with(&self, other: &Self) -> bool {
         matches!(
             (self, other),
-            (Self::Masks(_), Self::Masks(_)) | (Self::Fields(_), Self::Fields(_))
-        ) || (self.base().is_some() && other.base().is_some())
+            (Self::Packed(_), Self::Packed(_)) | (Self::Fields(_), Self::Fields(_))
+        )
     }
 
     fn gather_alike(parts: &[(&Self, Range<usize>)], data_type: &DataType) -> Result<ArrayRef> {
         let count = parts.iter().map(|(_, rows)| rows.len()).sum();
-        let (mut numbers, mut masks, mut structs) =
-            (Vec::<i64>::new(), Vec::<u8>::new(), Vec::new());
-        if parts[0].0.base().is_some() {
-            numbers.reserve_exact(count);
+        let (mut numbers, mut structs) = (Vec::new(), Vec::new());
+        if let Self::Packed(_) = parts[0].0 {
+            // They are unpacked eight at a time.
+            numbers.reserve_exact(count + 8);
         }
         for (column, rows) in parts {
             match column {
-                Self::Offsets { base, offsets } => numbers.extend(
-                    offsets[rows.clone()].iter().map(|&offset| base.wrapping_add(offset.into())),
-                ),
-                Self::Numbers { numbers: all, .. } => numbers.extend(&all[rows.clone()]),
-                Self::Masks(all) => masks.extend(&all[rows.clone()]),
+                Self::Packed(packed) => packed.unpack(rows, &mut numbers),
                 Self::Fields(fields) => structs.push((fields, rows)),
                 Self::Labels { codes, entries } => {
                     return conform(
@@ -161,7 +125,7 @@ impl RunColumn {
             }
         }
         Ok(match data_type {
-            DataType::UInt8 => Arc::new(UInt8Array::from(masks)),
+            DataType::UInt8 => Arc::new(UInt8Array::from(mapped(&numbers, |mask| mask as u8))),
             DataType::Struct(fields) => {
                 let columns = fields.iter().enumerate().map(|(index, field)| {
                     let parts =
@@ -174,13 +138,6 @@ impl RunColumn {
             _ => cast(&Int64Array::from(numbers), data_type)?,
         })
     }
-}
-
-/// The slices of a bucket are too short for the processor to read ahead. Touching each of their cache
-/// lines first lets it wait for many at once.
-fn prefetch<T: Copy + Default + BitXor<Output = T>>(values: &[T]) {
-    let lines = values.iter().step_by(64 / size_of::<T>());
-    std::hint::black_box(lines.fold(T::default(), |all, &value| all ^ value));
 }
 
 /// Reading in order and writing to a few hundred moving places is kinder to the cache than the reverse.

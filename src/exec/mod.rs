@@ -38,6 +38,7 @@ mod keys;
 mod logical;
 mod narrow;
 mod operator;
+mod packed;
 mod per_day;
 mod prepared;
 mod rule;

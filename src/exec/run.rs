@@ -84,6 +84,7 @@ fn buckets(keys: &[ArrayRef], rows: usize, round: u64) -> Result<Vec<u8>> {
 #[derive(Default)]
 pub struct Order {
     places: Vec<u32>,
+    words: Vec<u64>,
 }
 
 impl Order {
@@ -101,8 +102,8 @@ impl Order {
         bounds
     }
 
-    fn sort(&self, columns: &[ArrayRef]) -> Result<Vec<RunColumn>> {
-        columns.iter().map(|column| RunColumn::new(column, &self.places)).collect()
+    fn sort(&mut self, columns: &[ArrayRef]) -> Result<Vec<RunColumn>> {
+        RunColumn::all(columns, &self.places, &mut self.words)
     }
 }
 

@@ -28,9 +28,7 @@ pub fn input_context(input: &PlanRef, execution: &Execution) -> Arc<TaskContext>
     let config = context.session_config();
     let is_default =
         config.options().execution.batch_size == ExecutionOptions::default().batch_size;
-    // Rows with integer keys cost so little that leaving the cache would show.
-    let gains = execution.prepared.is_coded || execution.prepared.keys == 0;
-    if !gains || !input.is::<DataSourceExec>() || execution.limit.is_some() || !is_default {
+    if !input.is::<DataSourceExec>() || execution.limit.is_some() || !is_default {
         return context.clone();
     }
     Arc::new(TaskContext::new(

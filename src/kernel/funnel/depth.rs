@@ -77,23 +77,44 @@ impl Depth {
         self.depth
     }
 
-    /// The same pass for a funnel of a few steps that forbids nothing, faster: it stays in registers, and
-    /// has no branch to mispredict. It gives up with `None` if a row meets several steps, if a time does
-    /// not `follow` the one before, or if the times span nearly 64 bits.
-    #[inline]
+    /// The same pass for a short funnel that forbids nothing, faster: no branch depends on a row's step.
+    /// It gives up with `None` if a row meets several steps, if a time does not `follow` the one before,
+    /// or if the times span nearly 64 bits.
+    #[inline(never)]
     fn plain_depth(
         &self,
-        events: impl Iterator<Item = Event>,
+        mut events: impl Iterator<Item = Event> + Clone,
         follow: impl Fn(i64, i64) -> bool,
     ) -> Option<usize> {
-        match self.steps {
-            _ if !self.mode.forbids_nothing() => None,
-            ..=2 => plain_depth::<2>(events, self.window, follow),
-            3 => plain_depth::<3>(events, self.window, follow),
-            4 => plain_depth::<4>(events, self.window, follow),
-            5..=8 => plain_depth::<8>(events, self.window, follow),
-            _ => None,
+        const MOST_STEPS: usize = 8;
+        /// Times and windows within this never overflow.
+        const LONGEST: u64 = 1 << 62;
+        if self.steps > MOST_STEPS || !self.mode.forbids_nothing() {
+            return None;
         }
+        // Times count from 1, so that a deadline of 0 can stand for no chain.
+        let origin = events.clone().next()?.time.checked_sub(1)?;
+        let (window, last_step) = (self.window.min(LONGEST), 1 << (self.steps - 1));
+        // For each step, when the window ends of the latest chain that awaits it. A chain that is too
+        // late moves on like any other, since it stays too late. A row without a step gets spare places.
+        let mut deadlines = [0; MOST_STEPS + 2];
+        let (mut reached, mut steps_met, mut latest) = (0, 0, origin);
+        // No other row can undo a whole chain, and the users with the most rows tend to have one early.
+        while reached < last_step
+            && let Some(Event { time, mask }) = events.next()
+        {
+            if !follow(std::mem::replace(&mut latest, time), time) {
+                return None;
+            }
+            let now = time.wrapping_sub(origin).cast_unsigned();
+            let step = (mask | 1 << MOST_STEPS).trailing_zeros() as usize;
+            steps_met |= mask >> step;
+            deadlines[0] = now.wrapping_add(window);
+            deadlines[step + 1] = deadlines[step];
+            reached |= select_unpredictable(deadlines[step] >= now, mask, 0);
+        }
+        let is_sound = steps_met <= 1 && latest.abs_diff(origin) <= LONGEST;
+        is_sound.then_some(reached.trailing_ones() as usize)
     }
 
     /// Standard order is the best order for tied rows, unless some meet several steps.
@@ -155,40 +176,6 @@ impl Depth {
     }
 }
 
-#[inline(always)]
-fn plain_depth<const STEPS: usize>(
-    events: impl Iterator<Item = Event>,
-    window: u64,
-    follow: impl Fn(i64, i64) -> bool,
-) -> Option<usize> {
-    /// Times and windows within this never overflow.
-    const LONGEST: u64 = 1 << 62;
-    let mut events = events.peekable();
-    // Times count from 1, so that a deadline of 0 can stand for no chain.
-    let origin = events.peek()?.time.checked_sub(1)?;
-    // For each step, when the window ends of the latest chain that has taken it.
-    let (mut deadlines, mut several, mut latest) = ([0; STEPS], 0, origin);
-    let window = window.min(LONGEST);
-    for Event { time, mask } in events {
-        if !follow(std::mem::replace(&mut latest, time), time) {
-            return None;
-        }
-        let now = time.wrapping_sub(origin).cast_unsigned();
-        several |= mask & mask.wrapping_sub(1);
-        for step in (1..STEPS).rev() {
-            let before = select_unpredictable(mask >> step & 1 != 0, deadlines[step - 1], 0);
-            deadlines[step] = select_unpredictable(before >= now, before, deadlines[step]);
-        }
-        deadlines[0] = select_unpredictable(mask & 1 != 0, now.wrapping_add(window), deadlines[0]);
-        // No other row can undo a whole chain, and the users with the most rows tend to have one early.
-        if deadlines[STEPS - 1] > 0 {
-            break;
-        }
-    }
-    let depth = deadlines.iter().filter(|&&deadline| deadline > 0).count();
-    (several == 0 && latest.abs_diff(origin) <= LONGEST).then_some(depth)
-}
-
 impl UserKernel<Event> for Depth {
     type Answer = usize;
 
@@ -200,7 +187,7 @@ impl UserKernel<Event> for Depth {
 
     /// Tied rows may not be in standard order.
     #[inline]
-    fn at_a_glance(&self, events: impl Iterator<Item = Event>) -> Option<usize> {
+    fn at_a_glance(&self, events: impl Iterator<Item = Event> + Clone) -> Option<usize> {
         self.plain_depth(events, |before, now| before < now)
     }
 
