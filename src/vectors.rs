@@ -30,13 +30,33 @@ impl Lane for u64 {
     type Vector<S: Simd> = u64x8<S>;
 }
 
-/// What `map` makes of each value.
-pub fn mapped<T: Copy, U: Copy + Default>(values: &[T], map: impl Fn(T) -> U) -> Vec<U> {
-    let mut mapped = vec![U::default(); values.len()];
-    dispatch!(Level::new(), _ => for (place, &value) in mapped.iter_mut().zip(values) {
-        *place = map(value);
+/// Lets each value `change` its place. The closure must own what it uses, or the compiler fears
+/// that a place holds it, and goes row by row.
+pub fn update<T: Copy, U>(places: &mut [U], values: &[T], change: impl Fn(&mut U, T) + Copy) {
+    dispatch!(Level::new(), _ => {
+        let own = change;
+        for (place, &value) in places.iter_mut().zip(values) {
+            own(place, value);
+        }
     });
+}
+
+/// What `map` makes of each value, on the terms of [`update`].
+pub fn mapped<T: Copy, U: Copy + Default>(values: &[T], map: impl Fn(T) -> U + Copy) -> Vec<U> {
+    let mut mapped = vec![U::default(); values.len()];
+    update(&mut mapped, values, move |place, value| *place = map(value));
     mapped
+}
+
+/// The least and the most of one value or more.
+pub fn bounds<T: Copy + Ord>(values: &[T]) -> (T, T) {
+    dispatch!(Level::new(), _ => {
+        let (mut least, mut most) = (values[0], values[0]);
+        for &value in values {
+            (least, most) = (least.min(value), most.max(value));
+        }
+        (least, most)
+    })
 }
 
 /// Whether each value passes the `test`.

@@ -7,7 +7,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
-use super::util::compact;
+use crate::state::weight;
 use crate::vectors::changes;
 
 /// The same as [`stretches`], but neighbours differ also where a dictionary repeats an entry.
@@ -66,13 +66,13 @@ impl GroupValues for AscendingKeys {
         groups.extend((self.groups - known..).take(keys.len()));
         if keys.len() > known {
             self.groups += keys.len() - known;
-            self.parts.push(compact(&keys.slice(known, keys.len() - known)));
+            self.parts.push(keys.slice(known, keys.len() - known));
         }
         Ok(())
     }
 
     fn size(&self) -> usize {
-        self.parts.iter().map(|part| part.get_array_memory_size()).sum()
+        self.parts.iter().map(|part| weight(part)).sum()
     }
 
     fn is_empty(&self) -> bool {

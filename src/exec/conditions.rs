@@ -18,6 +18,7 @@ use super::selection::Selection;
 use super::shape::{is_cheap, is_cheap_node, sole_text};
 use super::steps::{StepId, Steps};
 use crate::state::{has_bit, set_bit, true_rows};
+use crate::vectors::update;
 
 pub type ConditionId = usize;
 
@@ -118,8 +119,11 @@ impl Conditions {
         for (place, &condition) in conditions.iter().enumerate() {
             if let Test::Bit(step, bit) = self.tests[condition] {
                 let found = self.steps.values(step, batch, &all)?;
-                let pairs = masks.iter_mut().zip(found.as_primitive::<UInt8Type>().values());
-                pairs.for_each(|(mask, found)| *mask |= (found >> bit & 1) << place);
+                let (from, to) = (1 << bit, 1 << place);
+                let copy = move |mask: &mut u8, found: u8| {
+                    *mask |= if found & from == 0 { 0 } else { to };
+                };
+                update(&mut masks, found.as_primitive::<UInt8Type>().values(), copy);
             } else {
                 set_bit(&mut masks, place, &self.met(condition, batch, &all.bits)?);
             }

@@ -16,6 +16,7 @@ use super::prepared::PreparedAggregation;
 use super::run::Content;
 use super::spill::Disk;
 use super::table::GroupTable;
+use super::util::compact;
 use crate::state::Budget;
 
 pub struct Execution {
@@ -117,7 +118,13 @@ impl Execution {
 
     /// The results of a `table`, which `budget` then holds in its place.
     pub fn finish(&self, table: GroupTable, budget: &mut Budget) -> Result<RecordBatch> {
-        let results = table.into_results(budget)?;
+        let mut results = table.into_results(budget)?;
+        if self.limit.is_some() {
+            // The keys of a sorted file point into its whole dictionary, which every batch would count.
+            let (schema, mut columns, _) = results.into_parts();
+            columns[..self.prepared.keys].iter_mut().for_each(|keys| *keys = compact(keys));
+            results = RecordBatch::try_new(schema, columns)?;
+        }
         self.peak_memory.set_max(budget.total());
         budget.hold(get_record_batch_memory_size(&results))?;
         Ok(results)

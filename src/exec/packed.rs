@@ -12,6 +12,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
 use crate::call::to_ticks;
+use crate::vectors::{bounds, update};
 
 const VECTOR_BYTES: usize = 64;
 const WORD_BYTES: usize = size_of::<u64>();
@@ -36,35 +37,24 @@ impl Numbers {
         }
     }
 
-    /// The least number, and the bits that the distances from it take.
+    /// At most the least number, and the bits that the distances from it take.
     fn extent(&self) -> (i64, u32) {
         let (least, most) = match self {
             Self::Wide(numbers) => bounds(numbers),
-            Self::Masks(masks) => bounds(masks),
+            Self::Masks(masks) => (0, bounds(masks).1.into()),
         };
         (least, (most.abs_diff(least) | 1).ilog2() + 1)
     }
 
     fn add_to(&self, words: &mut [u64], least: i64, shift: u32) {
+        let add = move |word: &mut u64, number: i64| {
+            *word |= number.wrapping_sub(least).cast_unsigned() << shift;
+        };
         match self {
-            Self::Wide(numbers) => add_to(numbers, words, least, shift),
-            Self::Masks(masks) => add_to(masks, words, least, shift),
+            Self::Wide(numbers) => update(words, numbers, add),
+            Self::Masks(masks) => update(words, masks, move |word, mask| add(word, mask.into())),
         }
     }
-}
-
-fn bounds<T: Copy + Ord + Into<i64>>(numbers: &[T]) -> (i64, i64) {
-    let (mut least, mut most) = (numbers[0], numbers[0]);
-    dispatch!(Level::new(), _ => for &number in numbers {
-        (least, most) = (least.min(number), most.max(number));
-    });
-    (least.into(), most.into())
-}
-
-fn add_to<T: Copy + Into<i64>>(numbers: &[T], words: &mut [u64], least: i64, shift: u32) {
-    dispatch!(Level::new(), _ => for (word, &number) in words.iter_mut().zip(numbers) {
-        *word |= number.into().wrapping_sub(least).cast_unsigned() << shift;
-    });
 }
 
 /// Up to 64 bits for each row.
@@ -158,8 +148,8 @@ impl PackedColumn {
 
     #[inline(always)]
     fn unpack_with<S: Simd>(&self, simd: S, first: usize, eights: &mut [[i64; 8]]) {
-        let PackedRows { bytes, width, spread } = &*self.rows;
-        let (spread, least) = (u8x64::from_slice(simd, spread), self.least);
+        let (bytes, width, least) = (&self.rows.bytes[..], self.rows.width, self.least);
+        let spread = u8x64::from_slice(simd, &self.rows.spread);
         let (shift, mask) = (self.bits.start, u64::MAX >> (64 - self.bits.len()));
         for (row, eight) in (first..).step_by(8).zip(eights) {
             let packed = u8x64::from_slice(simd, &bytes[row * width..][..VECTOR_BYTES]);

@@ -59,7 +59,7 @@ fn buckets(keys: &[ArrayRef], rows: usize, round: u64) -> Result<Vec<u8>> {
     {
         // Unlike DataFusion's hash, this one can be computed for many ids at once.
         let seed = seed.wrapping_mul(0xc4ce_b9fe_1a85_ec53);
-        let mut buckets = mapped(ids.values(), |id| {
+        let mut buckets = mapped(ids.values(), move |id| {
             let mixed = (id.cast_unsigned() ^ seed).wrapping_mul(0xff51_afd7_ed55_8ccd);
             top(mixed ^ mixed >> 32)
         });
