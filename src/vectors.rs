@@ -48,14 +48,15 @@ pub fn mapped<T: Copy, U: Copy + Default>(values: &[T], map: impl Fn(T) -> U + C
     mapped
 }
 
-/// The least and the most of one value or more.
-pub fn bounds<T: Copy + Ord>(values: &[T]) -> (T, T) {
+/// The least and the most of the `values`, if there are any.
+pub fn bounds<T: Copy + Ord>(values: &[T]) -> Option<(T, T)> {
+    let first = *values.first()?;
     dispatch!(Level::new(), _ => {
-        let (mut least, mut most) = (values[0], values[0]);
+        let (mut least, mut most) = (first, first);
         for &value in values {
             (least, most) = (least.min(value), most.max(value));
         }
-        (least, most)
+        Some((least, most))
     })
 }
 

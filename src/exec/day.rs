@@ -81,7 +81,7 @@ fn days<const TICKS_PER_SECOND: i64>(ticks: &[i64], zone: Option<Tz>) -> Option<
 /// The day of all `ticks`, if they have the same one.
 fn sole_day(ticks: &[i64], ticks_per_day: i64) -> Option<i64> {
     let day = |ticks: i64| ticks.div_euclid(ticks_per_day);
-    let (least, most) = (day(*ticks.first()?) == day(*ticks.last()?)).then(|| bounds(ticks))?;
+    let (least, most) = (day(*ticks.first()?) == day(*ticks.last()?)).then(|| bounds(ticks))??;
     (day(least) == day(most)).then(|| day(least))
 }
 

@@ -39,6 +39,7 @@ use super::scan::input_context;
 use super::scatter::Scatter;
 use super::sorted::{BucketTurns, Runs, aggregate_buckets};
 use super::spill::BucketFiles;
+use super::staging::RUN_ROWS;
 use super::util::in_batches;
 
 /// The first phase, which all output partitions wait for. It stops when the last of them is dropped.
@@ -173,7 +174,8 @@ impl BucketedAggregateExec {
         let execution =
             Arc::new(Execution::new(prepared, context, inputs, self.partitions(), &self.metrics));
         let bucket_files = Arc::new(BucketFiles::new(execution.disk.clone()));
-        let (context, mut readers) = (input_context(&self.input, &execution), Vec::new());
+        let (context, mut readers) =
+            (input_context(&self.input, &execution, RUN_ROWS / 2), Vec::new());
         for partition in 0..inputs {
             let (input, context) = (self.input.clone(), context.clone());
             let mut narrower = Narrower::new(self.prepared.clone(), &self.exprs, input.schema())?;

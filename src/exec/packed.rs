@@ -40,8 +40,8 @@ impl Numbers {
     /// At most the least number, and the bits that the distances from it take.
     fn extent(&self) -> (i64, u32) {
         let (least, most) = match self {
-            Self::Wide(numbers) => bounds(numbers),
-            Self::Masks(masks) => (0, bounds(masks).1.into()),
+            Self::Wide(numbers) => bounds(numbers).unwrap_or_default(),
+            Self::Masks(masks) => (0, bounds(masks).unwrap_or_default().1.into()),
         };
         (least, (most.abs_diff(least) | 1).ilog2() + 1)
     }

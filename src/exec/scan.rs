@@ -18,12 +18,11 @@ use super::util::{PlanRef, with_child};
 
 /// A range of a file that is smaller than this is not worth opening on its own.
 const LEAST_RANGE_BYTES: u64 = 4 << 20;
-/// Four times DataFusion's default. The reader and our conditions have a fixed cost for each batch.
-const LARGE_BATCH_ROWS: usize = 32_768;
 
-/// The context in which to run the operator's `input`. No pool counts a scan's batches, so they
-/// grow only where there is no memory limit.
-pub fn input_context(input: &PlanRef, execution: &Execution) -> Arc<TaskContext> {
+/// The context in which to run the operator's `input`, with batches of so many `rows`: the reader and
+/// our conditions have a fixed cost for each. No pool counts a scan's batches, so they grow only where
+/// there is no memory limit.
+pub fn input_context(input: &PlanRef, execution: &Execution, rows: usize) -> Arc<TaskContext> {
     let context = &execution.context;
     let config = context.session_config();
     let is_default =
@@ -34,7 +33,7 @@ pub fn input_context(input: &PlanRef, execution: &Execution) -> Arc<TaskContext>
     Arc::new(TaskContext::new(
         context.task_id(),
         context.session_id(),
-        config.clone().with_batch_size(LARGE_BATCH_ROWS),
+        config.clone().with_batch_size(rows),
         context.scalar_functions().clone(),
         context.higher_order_functions().clone(),
         context.aggregate_functions().clone(),

@@ -14,8 +14,7 @@ use super::keys::key_table;
 use super::prepared::{CallInputs, PreparedAggregation, StockArgument};
 use super::run::Content;
 use super::util::conform;
-use crate::state::{Budget, GroupState, InputRows, Stretches, true_rows};
-use crate::vectors::mapped;
+use crate::state::{Budget, GroupState, InputRows, Masks, Stretches, true_rows};
 
 enum CallState {
     /// Takes the masks as they are, where a `GroupsAccumulator` would need them unpacked.
@@ -129,13 +128,13 @@ impl GroupTable {
             let filter = filter.as_ref().map(|filter| filter.as_boolean());
             match (&call.inputs, accumulator) {
                 (CallInputs::Behavior { columns, masks, .. }, CallState::Behavior(state)) => {
-                    let widen = |masks: &ArrayRef| match masks.as_primitive_opt::<UInt8Type>() {
-                        Some(narrow) => mapped(narrow.values(), u64::from).into(),
-                        None => masks.as_primitive::<UInt64Type>().values().clone(),
+                    let typed = |masks: &ArrayRef| match masks.as_primitive_opt::<UInt8Type>() {
+                        Some(narrow) => Masks::Narrow(narrow.values().clone()),
+                        None => Masks::Wide(masks.as_primitive::<UInt64Type>().values().clone()),
                     };
                     let rows = InputRows {
                         columns: columns.iter().map(plain).collect::<Result<_>>()?,
-                        masks: masks.iter().map(|&column| widen(rows.column(column))).collect(),
+                        masks: masks.iter().map(|&column| typed(rows.column(column))).collect(),
                         selected: filter.map(|filter| true_rows(filter).into()),
                     };
                     match &stretches {

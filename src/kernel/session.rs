@@ -17,12 +17,14 @@ impl Sessions {
     /// The session of the next row; `None` if its time falls. `starts_new` is asked once for each time.
     #[inline]
     pub fn number(&mut self, time: i64, starts_new: impl FnOnce() -> bool) -> Option<i64> {
-        match self.latest.replace(time) {
+        self.count += match self.latest.replace(time) {
             Some(latest) if time < latest => return None,
-            Some(latest)
-                if time == latest || (time.abs_diff(latest) <= self.gap && !starts_new()) => {}
-            _ => self.count += 1,
-        }
+            // No branch on the length of a pause: that could not be predicted.
+            Some(latest) => {
+                i64::from((time.abs_diff(latest) > self.gap) | (time != latest && starts_new()))
+            }
+            None => 1,
+        };
         Some(self.count)
     }
 }

@@ -17,7 +17,7 @@ pub trait UserKernel<R> {
     /// The answer, if one pass over the rows as they arrived can tell it. They mostly arrive in order
     /// of time, and this saves copying them.
     #[inline]
-    fn at_a_glance(&self, _rows: impl Iterator<Item = R> + Clone) -> Option<Self::Answer> {
+    fn at_a_glance(&self, _rows: impl Iterator<Item = R>) -> Option<Self::Answer> {
         None
     }
 

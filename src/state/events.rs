@@ -1,15 +1,15 @@
 //! The state of a function over each group's events in standard order.
 
 use bytemuck::{Pod, Zeroable};
-use datafusion::arrow::array::{ArrayRef, Int64Array, LargeBinaryArray};
-use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::array::{ArrayRef, LargeBinaryArray};
+use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
 use super::budget::Budget;
 use super::buffer::{EventBuffer, FixedRecord, Grouped};
 use super::group_state::{BoundCall, GroupState, NeededRows};
-use super::rows::InputRows;
+use super::rows::{InputRows, Masks};
 use super::stretches::Stretches;
 use crate::call::to_ticks;
 use crate::kernel::UserKernel;
@@ -32,9 +32,30 @@ impl FixedRecord for Event {
     type Word = u64;
 }
 
-impl From<Event> for Narrow {
-    fn from(Event { time, mask }: Event) -> Self {
-        Self { time, mask: mask as u8 }
+/// An event as the buffer holds it. Its mask is a [`FixedRecord::Word`].
+trait EventRecord: FixedRecord + Into<Event> {
+    fn masks(masks: &Masks) -> ScalarBuffer<Self::Word>;
+
+    fn new(time: i64, mask: Self::Word) -> Self;
+}
+
+impl EventRecord for Narrow {
+    fn masks(masks: &Masks) -> ScalarBuffer<u8> {
+        masks.narrow()
+    }
+
+    fn new(time: i64, mask: u8) -> Self {
+        Self { time, mask }
+    }
+}
+
+impl EventRecord for Event {
+    fn masks(masks: &Masks) -> ScalarBuffer<u64> {
+        masks.wide()
+    }
+
+    fn new(time: i64, mask: u64) -> Self {
+        Self { time, mask }
     }
 }
 
@@ -156,6 +177,10 @@ impl<R: FixedRecord + Into<Event>, F> Events<R, F> {
         )
     }
 
+    fn needs_all(&self, rows: &InputRows) -> bool {
+        self.needs != NeededRows::WithCondition || rows.masks[0].with_condition().is_none()
+    }
+
     /// Tests whether a record is needed.
     fn is_needed(&self) -> impl Fn(&R) -> bool + use<R, F> {
         let needs_all = self.needs != NeededRows::WithCondition;
@@ -163,26 +188,23 @@ impl<R: FixedRecord + Into<Event>, F> Events<R, F> {
     }
 }
 
-fn records<'a, R: From<Event>>(
-    times: &'a Int64Array,
-    rows: &'a InputRows,
-) -> impl ExactSizeIterator<Item = R> + 'a {
-    times
-        .values()
-        .iter()
-        .zip(rows.masks[0].iter())
-        .map(|(&time, &mask)| Event { time, mask }.into())
+fn records<R: EventRecord>(times: &[i64], masks: &[R::Word]) -> impl ExactSizeIterator<Item = R> {
+    times.iter().zip(masks).map(|(&time, &mask)| R::new(time, mask))
 }
 
 impl<R, F> GroupState for Events<R, F>
 where
-    R: FixedRecord + From<Event> + Into<Event>,
+    R: EventRecord,
     F: FnMut(Histories, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
     fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
-        let (times, is_needed) = (to_ticks(&rows.columns[0])?, self.is_needed());
-        let keep = |_, record: &R| is_needed(record);
-        self.buffer.append(records(&times, rows), groups, rows.usable(&times).as_ref(), total, keep)
+        let (times, masks) = (to_ticks(&rows.columns[0])?, R::masks(&rows.masks[0]));
+        let (records, usable) = (records(times.values(), &masks), rows.usable(&times));
+        if self.needs_all(rows) {
+            return self.buffer.append(records, groups, usable.as_ref(), total, |_, _| true);
+        }
+        let is_needed = self.is_needed();
+        self.buffer.append(records, groups, usable.as_ref(), total, |_, record| is_needed(record))
     }
 
     fn update_stretches(
@@ -191,12 +213,11 @@ where
         stretches: &Stretches,
         total: usize,
     ) -> Result<()> {
-        let times = to_ticks(&rows.columns[0])?;
-        let are_needed = self.needs != NeededRows::WithCondition || rows.all_meet_a_condition();
-        if !are_needed || rows.usable(&times).is_some() {
+        let (times, masks) = (to_ticks(&rows.columns[0])?, R::masks(&rows.masks[0]));
+        if rows.usable(&times).is_some() || !self.needs_all(rows) {
             return self.update(rows, stretches.of_rows(), total);
         }
-        self.buffer.append_stretches(records(&times, rows), stretches, total)
+        self.buffer.append_stretches(records(times.values(), &masks), stretches, total)
     }
 
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
@@ -204,9 +225,9 @@ where
     }
 
     fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
-        let times = to_ticks(&rows.columns[0])?;
-        let keep = self.is_needed();
-        Ok(Grouped::from_rows(records(&times, rows), rows.usable(&times), keep).into_states())
+        let (times, masks) = (to_ticks(&rows.columns[0])?, R::masks(&rows.masks[0]));
+        let (records, keep) = (records(times.values(), &masks), self.is_needed());
+        Ok(Grouped::from_rows(records, rows.usable(&times), keep).into_states())
     }
 
     fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray> {

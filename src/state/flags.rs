@@ -7,7 +7,7 @@ use datafusion::logical_expr::EmitTo;
 
 use super::budget::Budget;
 use super::group_state::{BoundCall, GroupState, NeededRows};
-use super::rows::{InputRows, includes};
+use super::rows::{InputRows, Masks, includes};
 use super::seen::Seen;
 use crate::kernel::event::MAX_CONDITIONS;
 
@@ -59,7 +59,7 @@ where
     fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
         let selected = rows.selected.as_ref();
         self.grow(groups, selected, total);
-        for (word, masks) in rows.masks.iter().enumerate() {
+        for (word, masks) in rows.masks.iter().map(Masks::wide).enumerate() {
             for (row, (group, mask)) in groups.iter().zip(masks.iter()).enumerate() {
                 if includes(selected, row) {
                     self.words[group * self.words_per_group + word] |= mask;
@@ -81,8 +81,9 @@ where
     }
 
     fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
-        let of_row = |row| rows.masks.iter().map(move |masks| masks[row]);
-        let words = (0..rows.masks[0].len()).flat_map(of_row).collect();
+        let masks = Vec::from_iter(rows.masks.iter().map(Masks::wide));
+        let of_row = |row| masks.iter().map(move |masks| masks[row]);
+        let words = (0..masks[0].len()).flat_map(of_row).collect();
         Ok(self.states(words, rows.selected.clone()))
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use datafusion::arrow::array::{Array, ArrayRef, LargeBinaryArray};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
@@ -16,7 +16,7 @@ use super::buffer::{EventBuffer, FixedRecord, Grouped};
 use super::group_state::{BoundCall, GroupState, NeededRows};
 use super::label_codec::{LabelCodec, read_labels};
 use super::label_store::LabelStore;
-use super::rows::InputRows;
+use super::rows::{InputRows, Masks};
 use super::stretches::Stretches;
 use crate::call::to_ticks;
 use crate::kernel::UserKernel;
@@ -138,11 +138,7 @@ where
     fn needed(&self, rows: &InputRows) -> Option<NullBuffer> {
         match self.needs {
             NeededRows::All | NeededRows::WithKey(_) => None,
-            NeededRows::WithCondition if rows.all_meet_a_condition() => None,
-            NeededRows::WithCondition => {
-                let masks = &rows.masks[0];
-                Some(BooleanBuffer::collect_bool(masks.len(), |row| masks[row] != 0).into())
-            }
+            NeededRows::WithCondition => rows.masks[0].with_condition(),
             NeededRows::WithValue => {
                 let present = rows.columns[1..].iter().map(|column| column.logical_nulls());
                 present.reduce(|a, b| Some((a?.inner() | b?.inner()).into()))?
@@ -165,7 +161,7 @@ where
         let columns = columns.map(|(codec, values)| codec.encode(values.as_ref()));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let places = store.add_rows(&columns, times.len(), wanted.as_ref());
-        let (masks, words) = (rows.masks.first().cloned(), payload.words);
+        let (masks, words) = (rows.masks.first().map(Masks::wide), payload.words);
         let entry = move |(row, labels)| LabeledRecord {
             event: Event {
                 time: times.value(row),

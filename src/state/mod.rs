@@ -30,7 +30,9 @@ pub use flags::Flags;
 pub use group_state::{BoundCall, GroupState, Membership, NeededRows};
 pub use labeled::{Labeled, LabeledEvents, LabeledGroups, Payload};
 pub use recent_texts::answer_texts;
-pub use rows::{InputRows, has_bit, includes, pack_narrow, pack_wide, set_bit, true_rows, widen};
+pub use rows::{
+    InputRows, Masks, has_bit, includes, pack_narrow, pack_wide, set_bit, true_rows, widen,
+};
 pub use sets::{Fold, Sets, integer_ids};
 pub use stretches::Stretches;
 pub use weight::{pieces, weight};

@@ -5,6 +5,7 @@ use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
 use crate::call::ArgumentLayout;
 use crate::kernel::event::MAX_CONDITIONS;
+use crate::vectors::{bits, bounds, mapped};
 
 /// What a [`GroupState`](super::GroupState) reads.
 #[derive(Debug)]
@@ -12,7 +13,7 @@ pub struct InputRows {
     /// The arguments that are neither constants nor conditions.
     pub columns: Vec<ArrayRef>,
     /// For each 64 conditions, the ones that each row meets.
-    pub masks: Vec<ScalarBuffer<u64>>,
+    pub masks: Vec<Masks>,
     /// The rows that pass the call's FILTER; `None` for all.
     pub selected: Option<NullBuffer>,
 }
@@ -24,10 +25,11 @@ impl InputRows {
         filter: Option<&BooleanArray>,
     ) -> Self {
         let pack = |conditions: &[usize]| {
-            pack_wide(&Vec::from_iter(
-                conditions.iter().map(|&index| arguments[index].as_boolean()),
-            ))
-            .into()
+            let met = Vec::from_iter(conditions.iter().map(|&index| arguments[index].as_boolean()));
+            match met.len() {
+                ..=8 => Masks::Narrow(pack_narrow(&met).into()),
+                _ => Masks::Wide(pack_wide(&met).into()),
+            }
         };
         Self {
             columns: layout.columns.iter().map(|&index| arguments[index].clone()).collect(),
@@ -40,12 +42,40 @@ impl InputRows {
     pub fn usable(&self, column: &dyn Array) -> Option<NullBuffer> {
         NullBuffer::union(self.selected.as_ref(), column.nulls())
     }
+}
 
-    /// Whether every row meets one of the first 64 conditions.
-    pub fn all_meet_a_condition(&self) -> bool {
-        // The highest bit is set only for 0. Without a branch, many masks are tested at once.
-        let is_zero = |mask: u64| !mask & mask.wrapping_sub(1);
-        self.masks[0].iter().fold(0, |any, &mask| any | is_zero(mask)) >> 63 == 0
+/// The conditions that each row meets, a bit for each.
+#[derive(Debug)]
+pub enum Masks {
+    /// For up to eight conditions.
+    Narrow(ScalarBuffer<u8>),
+    Wide(ScalarBuffer<u64>),
+}
+
+impl Masks {
+    pub fn wide(&self) -> ScalarBuffer<u64> {
+        match self {
+            Self::Narrow(masks) => mapped(masks, u64::from).into(),
+            Self::Wide(masks) => masks.clone(),
+        }
+    }
+
+    /// Those of the first eight conditions.
+    pub fn narrow(&self) -> ScalarBuffer<u8> {
+        match self {
+            Self::Narrow(masks) => masks.clone(),
+            Self::Wide(masks) => mapped(masks, |mask| mask as u8).into(),
+        }
+    }
+
+    /// The rows that meet a condition; `None` for all.
+    pub fn with_condition(&self) -> Option<NullBuffer> {
+        let rows = match self {
+            Self::Narrow(masks) if bounds(masks).is_none_or(|(least, _)| least > 0) => return None,
+            Self::Narrow(masks) => bits(masks, |mask| mask != 0),
+            Self::Wide(masks) => bits(masks, |mask| mask != 0),
+        };
+        Some(NullBuffer::new(rows)).filter(|rows| rows.null_count() > 0)
     }
 }
 

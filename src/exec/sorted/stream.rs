@@ -131,8 +131,10 @@ impl Streamer {
         let Some(runs) = self.runs.buckets.get(self.turns.take()).cloned() else {
             return Ok(false);
         };
-        let (prepared, context) =
-            (&self.execution.prepared, input_context(&self.input, &self.execution));
+        // A filter often leaves half of a batch, and the batches of all runs share the cache.
+        let batch_rows = if runs.len() == 1 { 2 * SLICE_ROWS } else { SLICE_ROWS };
+        let context = input_context(&self.input, &self.execution, batch_rows);
+        let prepared = &self.execution.prepared;
         let open = |run| {
             let narrower = Narrower::new(prepared.clone(), &self.exprs, self.input.schema())?;
             let batches = self.input.execute(run, context.clone())?;

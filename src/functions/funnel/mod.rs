@@ -89,8 +89,9 @@ fn payload(rows: &InputRows, steps: usize) -> Result<Payload<3>> {
     let option = |name| option_column(&rows.columns[1], name).cloned();
     let words = option(UNLESS.name).map(|unless| blockers(&unless, steps)).transpose()?;
     let steps_or_blocks = words.as_ref().map(|blocks| {
+        let masks = rows.masks[0].wide();
         NullBuffer::new(BooleanBuffer::collect_bool(blocks.len(), |row| {
-            rows.masks[0][row] | blocks[row] != 0
+            masks[row] | blocks[row] != 0
         }))
     });
     let held = option(HOLD.name).and_then(|hold| hold.logical_nulls());

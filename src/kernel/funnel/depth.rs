@@ -79,42 +79,40 @@ impl Depth {
 
     /// The same pass for a short funnel that forbids nothing, faster: no branch depends on a row's step.
     /// It gives up with `None` if a row meets several steps, if a time does not `follow` the one before,
-    /// or if the times span nearly 64 bits.
+    /// or if a time is extreme.
     #[inline(never)]
     fn plain_depth(
         &self,
-        mut events: impl Iterator<Item = Event> + Clone,
+        events: impl Iterator<Item = Event>,
         follow: impl Fn(i64, i64) -> bool,
     ) -> Option<usize> {
         const MOST_STEPS: usize = 8;
-        /// Times and windows within this never overflow.
-        const LONGEST: u64 = 1 << 62;
-        if self.steps > MOST_STEPS || !self.mode.forbids_nothing() {
+        /// Within so many ticks of 0, a time and a window never overflow. That is 146 years of nanoseconds.
+        const FARTHEST: i64 = (1 << 62) - 1;
+        if self.steps > MOST_STEPS || !self.mode.forbids_nothing() || self.window > FARTHEST as u64
+        {
             return None;
         }
-        // Times count from 1, so that a deadline of 0 can stand for no chain.
-        let origin = events.clone().next()?.time.checked_sub(1)?;
-        let (window, last_step) = (self.window.min(LONGEST), 1 << (self.steps - 1));
+        let (window, last_step) = (self.window as i64, 1 << (self.steps - 1));
         // For each step, when the window ends of the latest chain that awaits it. A chain that is too
         // late moves on like any other, since it stays too late. A row without a step gets spare places.
-        let mut deadlines = [0; MOST_STEPS + 2];
-        let (mut reached, mut steps_met, mut latest) = (0, 0, origin);
-        // No other row can undo a whole chain, and the users with the most rows tend to have one early.
-        while reached < last_step
-            && let Some(Event { time, mask }) = events.next()
-        {
+        let mut deadlines = [i64::MIN; MOST_STEPS + 2];
+        let (mut reached, mut several, mut latest) = (0, 0, -FARTHEST);
+        for Event { time, mask } in events {
             if !follow(std::mem::replace(&mut latest, time), time) {
                 return None;
             }
-            let now = time.wrapping_sub(origin).cast_unsigned();
             let step = (mask | 1 << MOST_STEPS).trailing_zeros() as usize;
-            steps_met |= mask >> step;
-            deadlines[0] = now.wrapping_add(window);
+            several |= mask & mask.wrapping_sub(1);
+            deadlines[0] = time.wrapping_add(window);
             deadlines[step + 1] = deadlines[step];
-            reached |= select_unpredictable(deadlines[step] >= now, mask, 0);
+            reached |= select_unpredictable(deadlines[step] >= time, mask, 0);
+            // No other row can undo a whole chain, and the users with the most rows tend to have one early.
+            if reached >= last_step {
+                break;
+            }
         }
-        let is_sound = steps_met <= 1 && latest.abs_diff(origin) <= LONGEST;
-        is_sound.then_some(reached.trailing_ones() as usize)
+        (several == 0 && latest <= FARTHEST).then_some(reached.trailing_ones() as usize)
     }
 
     /// Standard order is the best order for tied rows, unless some meet several steps.
@@ -187,7 +185,7 @@ impl UserKernel<Event> for Depth {
 
     /// Tied rows may not be in standard order.
     #[inline]
-    fn at_a_glance(&self, events: impl Iterator<Item = Event> + Clone) -> Option<usize> {
+    fn at_a_glance(&self, events: impl Iterator<Item = Event>) -> Option<usize> {
         self.plain_depth(events, |before, now| before < now)
     }
 
