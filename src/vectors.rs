@@ -6,6 +6,8 @@ use datafusion::arrow::datatypes::ArrowNativeType;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64, u16x32, u32x16, u64x8};
 
+use crate::kernel::event::bits;
+
 /// The most entries that [`looked_up`] takes.
 pub const MOST_ENTRIES: usize = 256;
 
@@ -49,7 +51,7 @@ pub fn mapped<T: Copy, U: Copy + Default>(values: &[T], map: impl Fn(T) -> U + C
 }
 
 /// The least and the most of the `values`, if there are any.
-pub fn bounds<T: Copy + Ord>(values: &[T]) -> Option<(T, T)> {
+pub fn extremes<T: Copy + Ord>(values: &[T]) -> Option<(T, T)> {
     let first = *values.first()?;
     dispatch!(Level::new(), _ => {
         let (mut least, mut most) = (first, first);
@@ -61,7 +63,7 @@ pub fn bounds<T: Copy + Ord>(values: &[T]) -> Option<(T, T)> {
 }
 
 /// Whether each value passes the `test`.
-pub fn bits<T: Copy>(values: &[T], test: impl Fn(T) -> bool + Copy) -> BooleanBuffer {
+pub fn passing<T: Copy>(values: &[T], test: impl Fn(T) -> bool + Copy) -> BooleanBuffer {
     let mut words = vec![0; values.len() / 64 + 1];
     let (whole, rest) = values.as_chunks::<64>();
     dispatch!(Level::new(), _ => for (place, values) in words.iter_mut().zip(whole) {
@@ -81,8 +83,9 @@ fn word<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> u64 {
     word.to_le()
 }
 
-/// The values whose bit is set among the `rows`.
+/// The values whose bit is set. `rows` has a bit for each.
 pub fn kept<T: Lane>(values: &[T], rows: &BooleanBuffer) -> Vec<T> {
+    debug_assert_eq!(values.len(), rows.len());
     dispatch!(Level::new(), simd => kept_with(simd, values, rows))
 }
 
@@ -94,15 +97,15 @@ fn kept_with<S: Simd, T: Lane>(simd: S, values: &[T], rows: &BooleanBuffer) -> V
     let (mut kept, mut end) = (vec![T::default(); rows.count_set_bits() + lanes], 0);
     for (values, word) in whole.iter().zip(words.iter()).filter(|&(_, word)| word != 0) {
         for first in (0..64).step_by(lanes) {
-            let bits = word >> first & u64::MAX >> (64 - lanes);
+            let chosen = word >> first & u64::MAX >> (64 - lanes);
             T::Vector::<S>::from_slice(simd, &values[first..][..lanes])
-                .compress(SimdMask::from_bitmask(simd, bits))
+                .compress(SimdMask::from_bitmask(simd, chosen))
                 .store_slice(&mut kept[end..][..lanes]);
-            end += bits.count_ones() as usize;
+            end += chosen.count_ones() as usize;
         }
     }
     kept.truncate(end);
-    kept.extend(crate::kernel::event::bits(words.remainder_bits()).map(|row| rest[row]));
+    kept.extend(bits(words.remainder_bits()).map(|row| rest[row]));
     kept
 }
 
@@ -157,6 +160,16 @@ fn looked_up_with<S: Simd>(simd: S, entries: &[u8], codes: &[i32]) -> Vec<u8> {
     found
 }
 
+/// Each set of instructions that this processor can run.
+#[cfg(test)]
+pub fn levels() -> Vec<Level> {
+    let mut levels = vec![Level::new(), Level::baseline()];
+    #[cfg(target_arch = "x86_64")]
+    levels.extend(Level::new().as_avx2().map(Level::Avx2));
+    levels.dedup_by_key(|level| std::mem::discriminant(level));
+    levels
+}
+
 #[cfg(test)]
 mod tests {
     use std::fmt::Debug;
@@ -165,11 +178,6 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-
-    /// The best instructions, and those that every processor of this kind has.
-    fn levels() -> [Level; 2] {
-        [Level::new(), Level::baseline()]
-    }
 
     fn check_lanes<T: Lane + Debug>(random: &mut StdRng) {
         for length in (0..200).chain([1_000]) {

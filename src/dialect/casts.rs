@@ -73,9 +73,9 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         return Ok(Transformed::yes(cast_to(TIME_TEXT.udf().call(vec![time]), to.clone())));
     }
     if let Some(written) = value.as_literal()
-        && let Some(Cow::Owned(text)) = written.try_as_str().flatten().map(tidy)
         && matches!(to, DataType::Timestamp(..) | DataType::Date32)
         && written.cast_to(to).is_err()
+        && let Some(Cow::Owned(text)) = written.try_as_str().flatten().map(tidy)
     {
         return expr.map_children(|_| Ok(Transformed::yes(lit(&text))));
     }

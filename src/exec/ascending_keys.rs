@@ -26,12 +26,12 @@ pub fn stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
         let (starts, codes) = stretches(dictionary.keys())?;
         return Ok((starts, take(dictionary.values(), &codes, None)?));
     }
-    let (count, is_exact) = (values.len(), values.data_type().is_integer());
+    let (count, is_integer) = (values.len(), values.data_type().is_integer());
     let changes = match values.data_type().primitive_width() {
-        Some(4) if is_exact && values.null_count() == 0 => {
+        Some(4) if is_integer && values.null_count() == 0 => {
             changes(&values.to_data().buffer::<u32>(0)[..count])
         }
-        Some(8) if is_exact && values.null_count() == 0 => {
+        Some(8) if is_integer && values.null_count() == 0 => {
             changes(&values.to_data().buffer::<u64>(0)[..count])
         }
         _ => distinct(&values.slice(0, count - 1), &values.slice(1, count - 1))?.into_parts().0,
@@ -46,7 +46,7 @@ pub fn stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
     Ok((starts, values))
 }
 
-/// Takes the values of [`distinct_stretches`]. Only the first of a batch may be known already.
+/// Takes only the values of [`distinct_stretches`]: one or more, of which just the first may be known.
 #[derive(Default)]
 pub struct AscendingKeys {
     /// Each group's key. No part is empty.

@@ -32,14 +32,14 @@ impl RunColumn {
     /// The `columns`, with each row moved to its place. `words` is scratch space.
     pub fn all(columns: &[ArrayRef], places: &[u32], words: &mut Vec<u64>) -> Result<Vec<Self>> {
         let numbers = Vec::from_iter(columns.iter().map(Numbers::of));
-        let are_packed = Vec::from_iter(numbers.iter().map(Option::is_some));
-        let numbers = Vec::from_iter(numbers.into_iter().flatten());
-        let mut packed = PackedColumn::all(&numbers, places, words).into_iter();
-        let column = |(values, is_packed): (_, bool)| match is_packed.then(|| packed.next()) {
-            Some(Some(packed)) => Ok(Self::Packed(packed)),
-            _ => Self::unpacked(values, places, words),
+        let mut packed =
+            PackedColumn::all(&Vec::from_iter(numbers.iter().flatten()), places, words).into_iter();
+        let packed = numbers.iter().map(|numbers| numbers.as_ref().and_then(|_| packed.next()));
+        let column = |(values, packed): (_, Option<_>)| match packed {
+            Some(packed) => Ok(Self::Packed(packed)),
+            None => Self::unpacked(values, places, words),
         };
-        columns.iter().zip(are_packed).map(column).collect()
+        columns.iter().zip(packed).map(column).collect()
     }
 
     fn unpacked(values: &ArrayRef, places: &[u32], words: &mut Vec<u64>) -> Result<Self> {

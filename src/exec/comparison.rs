@@ -10,7 +10,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, InListExpr, Literal};
 
 use super::util::conform;
-use crate::vectors::bits;
+use crate::vectors::passing;
 
 /// Each takes a pass. For more, hashing is faster.
 const MOST_TEXTS: usize = 16;
@@ -85,10 +85,10 @@ impl Comparison {
                 let is_within = move |number: i64| (least <= number) & (number <= most);
                 if values.data_type().primitive_width() == Some(size_of::<i32>()) {
                     let numbers = conform(values, &DataType::Int32)?;
-                    bits(numbers.as_primitive::<Int32Type>().values(), |n| is_within(n.into()))
+                    passing(numbers.as_primitive::<Int32Type>().values(), |n| is_within(n.into()))
                 } else {
                     let numbers = conform(values, &DataType::Int64)?;
-                    bits(numbers.as_primitive::<Int64Type>().values(), is_within)
+                    passing(numbers.as_primitive::<Int64Type>().values(), is_within)
                 }
             }
             Self::OneOf(ref texts) => {
@@ -97,7 +97,7 @@ impl Comparison {
                 let views: &[[u64; 2]] = bytemuck::cast_slice(views);
                 texts.iter().fold(BooleanBuffer::new_unset(views.len()), |passed, &text| {
                     let [first, second]: [u64; 2] = bytemuck::cast(text);
-                    &passed | &bits(views, |view| (view[0] ^ first) | (view[1] ^ second) == 0)
+                    &passed | &passing(views, |view| (view[0] ^ first) | (view[1] ^ second) == 0)
                 })
             }
         };

@@ -15,7 +15,7 @@ use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, ScalarFunctionExp
 use super::util::is_builtin;
 use crate::call::to_ticks;
 use crate::kernel::calendar::{Clock, Days};
-use crate::vectors::bounds;
+use crate::vectors::extremes;
 
 /// Some 200,000 years. Further out the cast may fail, and is left to say so.
 const MOST_DAYS: i64 = 73_000_000;
@@ -81,7 +81,8 @@ fn days<const TICKS_PER_SECOND: i64>(ticks: &[i64], zone: Option<Tz>) -> Option<
 /// The day of all `ticks`, if they have the same one.
 fn sole_day(ticks: &[i64], ticks_per_day: i64) -> Option<i64> {
     let day = |ticks: i64| ticks.div_euclid(ticks_per_day);
-    let (least, most) = (day(*ticks.first()?) == day(*ticks.last()?)).then(|| bounds(ticks))??;
+    let (least, most) =
+        (day(*ticks.first()?) == day(*ticks.last()?)).then(|| extremes(ticks))??;
     (day(least) == day(most)).then(|| day(least))
 }
 

@@ -79,8 +79,9 @@ impl PhysicalExpr for Encoded {
             }
             let codes =
                 Int32Array::new(codes.values().inner().clone().into(), codes.nulls().cloned());
-            // SAFETY: the codes were valid for as many entries, and so are the same with a sign.
-            // To check them again would add a twentieth to a funnel over a sorted table.
+            // SAFETY: `convert` keeps the number of entries, which fits an i32. So every code that
+            // is not NULL is still in range.
+            // To check them again would undo the gain of reading them without a sign.
             #[expect(unsafe_code)]
             unsafe {
                 DictionaryArray::new_unchecked(codes, entries)

@@ -119,7 +119,7 @@ impl Execution {
     /// The results of a `table`, which `budget` then holds in its place.
     pub fn finish(&self, table: GroupTable, budget: &mut Budget) -> Result<RecordBatch> {
         let mut results = table.into_results(budget)?;
-        if self.limit.is_some() {
+        if !matches!(self.context.memory_pool().memory_limit(), MemoryLimit::Infinite) {
             // The keys of a sorted file point into its whole dictionary, which every batch would count.
             let (schema, mut columns, _) = results.into_parts();
             columns[..self.prepared.keys].iter_mut().for_each(|keys| *keys = compact(keys));

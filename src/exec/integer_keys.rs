@@ -15,7 +15,7 @@ use super::util::conform;
 const VACANT: u32 = u32::MAX;
 /// Slots for each group, at least. Most probes then hit at once, and so are predicted.
 const SPARSITY: usize = 4;
-/// A table that is small beside the cache has four times as many.
+/// Up to so many slots are small beside the cache, so a table keeps them four times as sparse.
 const SMALL_SLOTS: usize = 16 * 1024;
 
 pub struct IntegerKeys {

@@ -12,7 +12,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
 use crate::call::to_ticks;
-use crate::vectors::{bounds, update};
+use crate::vectors::{extremes, update};
 
 const VECTOR_BYTES: usize = 64;
 const WORD_BYTES: usize = size_of::<u64>();
@@ -40,8 +40,8 @@ impl Numbers {
     /// At most the least number, and the bits that the distances from it take.
     fn extent(&self) -> (i64, u32) {
         let (least, most) = match self {
-            Self::Wide(numbers) => bounds(numbers).unwrap_or_default(),
-            Self::Masks(masks) => (0, bounds(masks).unwrap_or_default().1.into()),
+            Self::Wide(numbers) => extremes(numbers).unwrap_or_default(),
+            Self::Masks(masks) => (0, extremes(masks).unwrap_or_default().1.into()),
         };
         (least, (most.abs_diff(least) | 1).ilog2() + 1)
     }
@@ -99,15 +99,15 @@ pub struct PackedColumn {
 
 impl PackedColumn {
     /// The `columns`, with each row moved to its place. `words` is scratch space.
-    pub fn all(mut columns: &[Numbers], places: &[u32], words: &mut Vec<u64>) -> Vec<Self> {
-        let mut extents = columns.iter().map(Numbers::extent).peekable();
+    pub fn all(mut columns: &[&Numbers], places: &[u32], words: &mut Vec<u64>) -> Vec<Self> {
+        let mut extents = columns.iter().map(|numbers| numbers.extent()).peekable();
         let mut packed = Vec::new();
         while !columns.is_empty() {
             words.clear();
             words.resize(places.len(), 0);
             let (mut parts, mut end) = (Vec::new(), 0);
             while let Some((least, bits)) = extents.next_if(|&(_, bits)| end + bits <= u64::BITS) {
-                let numbers = &columns[parts.len()];
+                let numbers = columns[parts.len()];
                 numbers.add_to(words, least, end);
                 parts.push((numbers, least, end..end + bits));
                 end += bits;
@@ -139,10 +139,14 @@ impl PackedColumn {
 
     /// Appends the numbers of some `rows`.
     pub fn unpack(&self, rows: &Range<usize>, numbers: &mut Vec<i64>) {
+        self.unpack_at(Level::new(), rows, numbers);
+    }
+
+    fn unpack_at(&self, level: Level, rows: &Range<usize>, numbers: &mut Vec<i64>) {
         let start = numbers.len();
         numbers.resize(start + rows.len().next_multiple_of(8), 0);
         let eights = numbers[start..].as_chunks_mut().0;
-        dispatch!(Level::new(), simd => self.unpack_with(simd, rows.start, eights));
+        dispatch!(level, simd => self.unpack_with(simd, rows.start, eights));
         numbers.truncate(start + rows.len());
     }
 
@@ -168,6 +172,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+    use crate::vectors::levels;
 
     #[test]
     fn numbers_of_any_spread_come_back_in_their_places() {
@@ -190,12 +195,18 @@ mod tests {
                 });
                 given.push(numbers);
             }
-            let packed = PackedColumn::all(&columns, &places, &mut vec![7; 3]);
+            let packed = PackedColumn::all(&Vec::from_iter(&columns), &places, &mut vec![7; 3]);
             assert_eq!(packed.len(), given.len());
             for (column, given) in packed.iter().zip(given) {
-                let (cut, mut numbers) = (random.random_range(0..=rows), Vec::new());
-                [0..cut, cut..rows].iter().for_each(|rows| column.unpack(rows, &mut numbers));
-                assert_eq!(Vec::from_iter(places.iter().map(|&at| numbers[at as usize])), given);
+                for level in levels() {
+                    let (cut, mut numbers) = (random.random_range(0..=rows), Vec::new());
+                    column.unpack_at(level, &(0..cut), &mut numbers);
+                    column.unpack_at(level, &(cut..rows), &mut numbers);
+                    assert_eq!(
+                        Vec::from_iter(places.iter().map(|&at| numbers[at as usize])),
+                        given
+                    );
+                }
             }
         }
     }

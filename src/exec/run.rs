@@ -82,12 +82,16 @@ fn buckets(keys: &[ArrayRef], rows: usize, round: u64) -> Result<Vec<u8>> {
 
 /// A counting sort by bucket. One serves many runs: it is slow to write to memory that is new.
 #[derive(Default)]
-pub struct Order {
+pub struct BucketSort {
     places: Vec<u32>,
     words: Vec<u64>,
 }
 
-impl Order {
+impl BucketSort {
+    pub fn bytes(&self) -> usize {
+        self.places.capacity() * size_of::<u32>() + self.words.capacity() * size_of::<u64>()
+    }
+
     /// Finds the place of each row, and gives the bounds of the buckets.
     fn arrange(&mut self, buckets: &[u8]) -> Vec<u32> {
         let mut next = [0_u32; BUCKETS];
@@ -102,7 +106,7 @@ impl Order {
         bounds
     }
 
-    fn sort(&mut self, columns: &[ArrayRef]) -> Result<Vec<RunColumn>> {
+    fn columns(&mut self, columns: &[ArrayRef]) -> Result<Vec<RunColumn>> {
         RunColumn::all(columns, &self.places, &mut self.words)
     }
 }
@@ -118,8 +122,8 @@ fn between(bounds: &[u32], buckets: &Range<usize>) -> Range<usize> {
 impl Run {
     /// Sorts by the hash of the first `keys` columns, and keeps the order within a bucket.
     pub fn new(content: Content, batch: &RecordBatch, keys: usize, round: u64) -> Result<Self> {
-        let order = &mut Order::default();
-        Self::of_columns(content, batch.schema(), batch.columns(), keys, round, order)
+        let row_sort = &mut BucketSort::default();
+        Self::of_columns(content, batch.schema(), batch.columns(), keys, round, row_sort)
     }
 
     /// The same, but a text after the keys may be a dictionary with 16-bit codes.
@@ -129,10 +133,10 @@ impl Run {
         columns: &[ArrayRef],
         keys: usize,
         round: u64,
-        order: &mut Order,
+        row_sort: &mut BucketSort,
     ) -> Result<Self> {
-        let bounds = order.arrange(&buckets(&columns[..keys], columns[0].len(), round)?);
-        let columns = order.sort(columns)?;
+        let bounds = row_sort.arrange(&buckets(&columns[..keys], columns[0].len(), round)?);
+        let columns = row_sort.columns(columns)?;
         Ok(Self { content, schema, bytes: bytes(&columns), columns, coded: None, bounds })
     }
 
@@ -143,18 +147,19 @@ impl Run {
         keys: &[ArrayRef],
         rows: &[ArrayRef],
         round: u64,
-        [key_order, order]: &mut [Order; 2],
+        key_sort: &mut BucketSort,
+        row_sort: &mut BucketSort,
     ) -> Result<Self> {
         let key_buckets = buckets(keys, keys[0].len(), round)?;
         let codes =
             rows[0].as_primitive::<UInt16Type>().values().iter().map(|&code| usize::from(code));
-        let bounds = order.arrange(&Vec::from_iter(codes.clone().map(|code| key_buckets[code])));
+        let bounds = row_sort.arrange(&Vec::from_iter(codes.clone().map(|code| key_buckets[code])));
         let coded = CodedKeys {
-            bounds: key_order.arrange(&key_buckets),
-            columns: key_order.sort(keys)?,
-            codes: placed(codes.map(|code| key_order.places[code] as u16), &order.places),
+            bounds: key_sort.arrange(&key_buckets),
+            columns: key_sort.columns(keys)?,
+            codes: placed(codes.map(|code| key_sort.places[code] as u16), &row_sort.places),
         };
-        let columns = order.sort(&rows[1..])?;
+        let columns = row_sort.columns(&rows[1..])?;
         let bytes = bytes(&columns) + bytes(&coded.columns) + size_of_val(&coded.codes[..]);
         Ok(Self { content: Content::Rows, schema, columns, coded: Some(coded), bounds, bytes })
     }

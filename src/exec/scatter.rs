@@ -94,7 +94,7 @@ impl Scatter {
         // Making a run of the staged rows copies them.
         let pending =
             2 * self.staged.bytes() + self.table.as_ref().map_or(0, GroupTable::peak_bytes);
-        let bytes = self.run_bytes + pending;
+        let bytes = self.run_bytes + self.staged.scratch_bytes() + pending;
         if bytes > self.execution.most_buffered || self.reservation.try_resize(bytes).is_err() {
             let rows = std::mem::take(&mut self.table_rows);
             let pays = self.table.as_ref().is_some_and(|table| rows >= MANY_ROWS * table.groups());

@@ -14,7 +14,7 @@ use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
 use super::keys::run_key_table;
 use super::prepared::PreparedAggregation;
-use super::run::{Content, Order, Run};
+use super::run::{BucketSort, Content, Run};
 use super::selection::Selection;
 use super::text_keys::TextKeys;
 use super::util::conform;
@@ -39,8 +39,8 @@ pub struct StagedRows {
     row_bytes: usize,
     /// Some of the codes, or integer keys, of which a spare row was kept.
     recent: Vec<i64>,
-    /// For the coded keys, and for the rows.
-    orders: [Order; 2],
+    key_sort: BucketSort,
+    row_sort: BucketSort,
 }
 
 impl StagedRows {
@@ -66,7 +66,8 @@ impl StagedRows {
             count: 0,
             row_bytes: 0,
             recent: Vec::new(),
-            orders: Default::default(),
+            key_sort: BucketSort::default(),
+            row_sort: BucketSort::default(),
         })
     }
 
@@ -76,6 +77,11 @@ impl StagedRows {
 
     pub fn bytes(&self) -> usize {
         self.row_bytes + self.keys.as_ref().filter(|_| self.count > 0).map_or(0, |keys| keys.size())
+    }
+
+    /// What making runs keeps from one to the next.
+    pub fn scratch_bytes(&self) -> usize {
+        self.key_sort.bytes() + self.row_sort.bytes()
     }
 
     /// Adds rows for which there is room, except most of the `spare` ones. Tells how many it kept.
@@ -119,14 +125,14 @@ impl StagedRows {
         }
         let schema = self.prepared.rows.clone();
         let Some(table) = &mut self.keys else {
-            let (keys, order) = (self.prepared.keys, &mut self.orders[1]);
-            return Run::of_columns(Content::Rows, schema, &columns, keys, round, order).map(Some);
+            let (keys, sort) = (self.prepared.keys, &mut self.row_sort);
+            return Run::of_columns(Content::Rows, schema, &columns, keys, round, sort).map(Some);
         };
         // The next run gives the codes new meanings.
         self.recent.clear();
         let keys = table.emit(EmitTo::All)?;
         table.clear_shrink(0);
-        Run::coded(schema, &keys, &columns, round, &mut self.orders).map(Some)
+        Run::coded(schema, &keys, &columns, round, &mut self.key_sort, &mut self.row_sort).map(Some)
     }
 }
 

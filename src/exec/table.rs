@@ -47,7 +47,6 @@ impl GroupTable {
         Self::for_keys(prepared, KeyOrder::Any)
     }
 
-    /// Only a table of [`KeyOrder::Any`] takes partial states.
     pub fn for_keys(prepared: &Arc<PreparedAggregation>, order: KeyOrder) -> Result<Self> {
         let order = if prepared.keys == 1 { order } else { KeyOrder::Any };
         let keys: Option<Box<dyn GroupValues>> = match prepared.keys {
@@ -113,7 +112,8 @@ impl GroupTable {
         }
         match content {
             Content::Rows => self.update(batch, bounds.as_deref()),
-            Content::States => self.merge(batch),
+            Content::States if bounds.is_none() => self.merge(batch),
+            Content::States => internal_err!("partial states come in no order"),
         }
     }
 

@@ -14,7 +14,7 @@ use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
 use super::integer_keys::IntegerKeys;
 use super::util::is_same;
-use crate::state::answer_texts;
+use crate::state::map_with_recent;
 
 const UNKNOWN: u32 = u32::MAX;
 /// After a run whose texts hardly repeated, so many are not hashed.
@@ -138,7 +138,7 @@ impl GroupValues for TextKeys {
             DataType::Utf8View if codes.is_none() => {
                 let texts = texts.as_string_view();
                 let group = |row| self.group(texts.is_valid(row).then(|| texts.value(row)));
-                answer_texts(texts, groups, group);
+                map_with_recent(texts, groups, group);
             }
             DataType::Utf8View => self.look_up(texts.as_string_view(), codes, groups),
             other => return internal_err!("a text key has the type {other}"),

@@ -3,7 +3,7 @@
 use datafusion::arrow::buffer::NullBuffer;
 
 use super::label_codec::EncodedLabels;
-use super::recent_texts::answer_texts;
+use super::recent_texts::map_with_recent;
 use super::rows::includes;
 
 #[derive(Clone, Default)]
@@ -47,7 +47,7 @@ impl LabelStore {
         let mut given = columns.iter().filter(|column| !matches!(column, EncodedLabels::Absent));
         match (given.next(), given.next(), wanted) {
             (Some(EncodedLabels::Texts(texts)), None, None) => {
-                answer_texts(texts, &mut places, write);
+                map_with_recent(texts, &mut places, write);
                 self.saved += most - (self.bytes.len() - start);
             }
             _ => places.extend((0..rows).map(write)),

@@ -29,7 +29,7 @@ pub use events::events;
 pub use flags::Flags;
 pub use group_state::{BoundCall, GroupState, Membership, NeededRows};
 pub use labeled::{Labeled, LabeledEvents, LabeledGroups, Payload};
-pub use recent_texts::answer_texts;
+pub use recent_texts::map_with_recent;
 pub use rows::{
     InputRows, Masks, has_bit, includes, pack_narrow, pack_wide, set_bit, true_rows, widen,
 };

@@ -10,7 +10,7 @@ const MOST_RECENT: usize = 4_096;
 /// Equal views are equal texts. A short text has only one view, and so has a long one that came from
 /// a dictionary or a join.
 #[inline]
-pub fn answer_texts<T: Copy>(
+pub fn map_with_recent<T: Copy>(
     texts: &StringViewArray,
     answers: &mut Vec<T>,
     mut answer: impl FnMut(usize) -> T,

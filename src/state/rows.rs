@@ -5,7 +5,7 @@ use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
 use crate::call::ArgumentLayout;
 use crate::kernel::event::MAX_CONDITIONS;
-use crate::vectors::{bits, bounds, mapped};
+use crate::vectors::{extremes, mapped, passing};
 
 /// What a [`GroupState`](super::GroupState) reads.
 #[derive(Debug)]
@@ -71,9 +71,11 @@ impl Masks {
     /// The rows that meet a condition; `None` for all.
     pub fn with_condition(&self) -> Option<NullBuffer> {
         let rows = match self {
-            Self::Narrow(masks) if bounds(masks).is_none_or(|(least, _)| least > 0) => return None,
-            Self::Narrow(masks) => bits(masks, |mask| mask != 0),
-            Self::Wide(masks) => bits(masks, |mask| mask != 0),
+            Self::Narrow(masks) if extremes(masks).is_none_or(|(least, _)| least > 0) => {
+                return None;
+            }
+            Self::Narrow(masks) => passing(masks, |mask| mask != 0),
+            Self::Wide(masks) => passing(masks, |mask| mask != 0),
         };
         Some(NullBuffer::new(rows)).filter(|rows| rows.null_count() > 0)
     }

@@ -15,7 +15,7 @@ use super::budget::Budget;
 use super::group_state::{BoundCall, GroupState, NeededRows};
 use super::rows::{InputRows, true_rows};
 use crate::kernel::bitmap::{IdSet, decode, encode_id};
-use crate::vectors::{bits, changes, kept};
+use crate::vectors::{changes, kept, passing};
 
 /// How the sets of a group's rows combine.
 pub type Fold = fn(&mut IdSet, IdSet);
@@ -80,7 +80,7 @@ where
         let days = rows.columns[1].as_primitive_opt::<Date32Type>();
         let rows_with = |key: &ScalarValue| {
             if let (Some(days), &ScalarValue::Date32(Some(key))) = (days, key) {
-                let equal = bits(days.values(), |day| day == key);
+                let equal = passing(days.values(), |day| day == key);
                 let equal = BooleanArray::new(equal, days.nulls().cloned());
                 return Ok(&true_rows(&equal) & &usable);
             }
@@ -216,12 +216,12 @@ where
 }
 
 /// The `members` but those that repeat the member in the row before, as most rows of a table that is
-/// sorted by user do. `changes` has a bit for each row after the first.
-fn without_repeats(members: &BooleanBuffer, changes: &BooleanBuffer) -> BooleanBuffer {
-    let [earlier, later] = [0, 1].map(|first| members.slice(first, changes.len()));
+/// sorted by user do. For each row after the first, `differ` says whether its id or group is another.
+fn without_repeats(members: &BooleanBuffer, differ: &BooleanBuffer) -> BooleanBuffer {
+    let [earlier, later] = [0, 1].map(|first| members.slice(first, differ.len()));
     let mut rows = BooleanBufferBuilder::new(members.len());
     rows.append(members.value(0));
-    rows.append_buffer(&(&later & &(changes | &!&earlier)));
+    rows.append_buffer(&(&later & &(differ | &!&earlier)));
     rows.finish()
 }
 

@@ -49,7 +49,7 @@ pub fn choose(table: &ListedTable, file_rows: usize, is_thorough: bool) -> Vec<u
 /// with the logarithm of the number of loads.
 ///
 /// A reader pays for each run that a user is in, so a large bucket keeps three quarters of its rows in
-/// one run. As that run grows by a third each time, this writes a row only about four times in all.
+/// one run. That run grows by a third with each merge, so these merges together write four times its size.
 fn due(sizes: impl ExactSizeIterator<Item = u64>) -> usize {
     let (runs, mut count, mut smaller, mut was_alike) = (sizes.len(), 0, 0, false);
     for (at, size) in (1..).zip(sizes) {

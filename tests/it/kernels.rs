@@ -38,6 +38,30 @@ fn funnel_depth_is_the_longest_chain() {
 }
 
 #[test]
+fn a_glance_at_rows_in_any_order_gives_the_depth_or_nothing() {
+    let (mut rng, mut answered) = (StdRng::seed_from_u64(9), [0; 9]);
+    for _ in 0..20_000 {
+        let (steps, window) = (rng.random_range(1..=8), rng.random_range(0..30));
+        let edge = 1_i64 << 62;
+        let mut time = *[0, 0, 0, edge - 20, -edge - 5, i64::MIN + 50].choose(&mut rng).unwrap();
+        let row = |at: usize| {
+            time += if rng.random_ratio(1, 20) { -rng.random_range(0..3) } else { 2 };
+            let step = if rng.random_ratio(3, 4) { at + 1 } else { rng.random_range(0..=steps) };
+            Row { time, met: Vec::from_iter((1..=steps).filter(|&own| own == step)) }
+        };
+        let mut rows = Vec::from_iter((0..10).map(row));
+        let mut funnel = Depth::new(window, Mode::default(), steps);
+        let glance = funnel.at_a_glance(events(&rows).into_iter());
+        rows.sort_by_key(|row| (row.time, row.met.is_empty(), row.met.clone()));
+        let expected = model::window_funnel(window as i64, "default", &rows);
+        assert_eq!(funnel.depth(&events(&rows)), expected, "{window}: {rows:?}");
+        assert!(glance.is_none_or(|depth| depth == expected), "{window}: {rows:?}");
+        answered[expected] += usize::from(glance.is_some());
+    }
+    assert!(answered.iter().all(|&count| count > 10), "{answered:?}");
+}
+
+#[test]
 fn sixty_four_tied_steps_need_sixty_four_rows() {
     let mut funnel = Depth::new(0, Mode::default(), 64);
     let mut any_order = AttemptDepth(
@@ -133,7 +157,9 @@ fn id_sets_behave_as_sets_in_every_form() {
         let [(a, model_a), (b, model_b)] = [(); 2].map(|()| {
             let ids = random_ids(&mut rng);
             let mut set = IdSet::default();
-            ids.iter().for_each(|&id| set.insert(id));
+            let (singly, together) = ids.split_at(rng.random_range(0..=ids.len()));
+            singly.iter().for_each(|&id| set.insert(id));
+            set.insert_all(together);
             let mut bytes = Vec::new();
             if rng.random() {
                 encode(&set.into(), &mut bytes);

@@ -26,6 +26,7 @@ fn by_user() -> Vec<String> {
         "SELECT id, amount, count(*) FROM @ GROUP BY id, amount".into(),
         "SELECT who, event_path(3, 'collapse', ts, event) FROM (SELECT id AS who, ts, event FROM @) GROUP BY who".into(),
         "SELECT id, retention(event = 'view', item = 2) FROM @ WHERE item = 2 AND event <> 'buy' GROUP BY id".into(),
+        "SELECT id, bitmap_union_count(to_bitmap(item)), sequence_next_node('forward', 'first_match', ts, event, item > 0, event = 'cart') FROM @ GROUP BY id".into(),
         "SELECT count(DISTINCT id) FROM @".into(),
         "SELECT id, count(*) FROM @ WHERE item * 2 = 7 GROUP BY id".into(),
         format!("SELECT id, s, count(*) FROM (SELECT id, sessionize(ts, 300) {window} s FROM @) GROUP BY id, s"),

@@ -272,7 +272,8 @@ pub fn tidy(text: &str) -> Cow<'_, str> {
         ]
         .map(|pattern| Regex::new(pattern).expect("it is valid"))
     });
-    let mut spellings = SPELLINGS.iter().filter(|_| !is_tidy(text));
+    // Compiling them takes 2 ms, which would show in a quick query.
+    let mut spellings = if is_tidy(text) { [].iter() } else { SPELLINGS.iter() };
     let Some(parts) = spellings.find_map(|spelling| spelling.captures(text.trim())) else {
         return text.into();
     };

@@ -183,7 +183,7 @@ impl UserKernel<Event> for Depth {
         (met & 0b11 != 0b11).then_some(met as usize & 1)
     }
 
-    /// Tied rows may not be in standard order.
+    /// It gives up at tied rows, which have yet to be put into standard order.
     #[inline]
     fn at_a_glance(&self, events: impl Iterator<Item = Event>) -> Option<usize> {
         self.plain_depth(events, |before, now| before < now)

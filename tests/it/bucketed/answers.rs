@@ -255,3 +255,35 @@ async fn lists_are_unnested_as_the_stock_plan_does() {
         }
     }
 }
+
+#[tokio::test]
+async fn elements_of_results_are_those_of_the_stock_plan() {
+    let events = events(&mut StdRng::seed_from_u64(16), 400, 500);
+    let engine = Engine::new(&events, SessionConfig::new(), AMPLE, u64::MAX).await;
+    let stock = stock(&events).await;
+    for list in [
+        "retention(n = 1, n = 2, n = 3) FILTER (WHERE n > 6 OR n = 1)",
+        "event_interval(ts, 'second')",
+        "funnel(86400, 'default', ts, event = 'cart', event = 'buy', {carry: name})",
+    ] {
+        for outputs in ["u, l[1], l[2], l[4], l[0], l[-1], l[u % 3]", "count(l[1]), count(l[3])"] {
+            let sql = format!("SELECT {outputs} FROM (SELECT u, {list} AS l FROM e GROUP BY u)");
+            let (rows, plan) = engine.sorted(&sql).await;
+            assert!(shown(&plan).contains(OPERATOR), "{sql}");
+            assert!(!rows.is_empty() && rows == stock.sorted(&sql).await.0, "{sql}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_id_that_repeats_still_reaches_each_of_its_sets() {
+    let lake = Lake::with(&[]);
+    // Each id comes six times in a row: twice on each of three days.
+    let log = "SELECT CAST(floor(value / 6) AS BIGINT) AS u,
+        [DATE '2024-01-01', DATE '2024-01-02', DATE '2024-01-03'][CAST(floor(value / 2) AS BIGINT) % 3 + 1] AS day FROM range(6000)";
+    let days = "DATE '2024-01-01', DATE '2024-01-03'";
+    let both = format!("SELECT intersect_count(to_bitmap(u), day, {days}) FROM ({log})");
+    lake.gives(&both, "1000").await;
+    let each = format!("SELECT bitmap_union_count(to_bitmap(u)) AS n FROM ({log}) GROUP BY day");
+    lake.gives(&format!("SELECT n, count(*) FROM ({each}) GROUP BY n"), "1000,3").await;
+}

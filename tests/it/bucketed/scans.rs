@@ -118,3 +118,19 @@ async fn a_large_file_of_long_values_is_read_in_ranges() {
     assert!(plan.contains(OPERATOR) && plan.contains("e.parquet:0.."), "{plan}");
     assert!(plan.matches("e.parquet:").count() > 1, "{plan}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn categorical_columns_keep_their_answers_whatever_their_codes() {
+    let lake = Lake::with(&[]);
+    for (file, codes) in ["Int8", "Int32", "UInt32"].into_iter().enumerate() {
+        let rows = format!(
+            "SELECT value % 97 AS u, to_timestamp_seconds(value * 77 + {file}) AS ts, \
+             arrow_cast(['view', 'cart', 'buy', NULL][value % 7 % 4 + 1], 'Dictionary({codes}, Utf8)') AS event FROM range(2000)"
+        );
+        lake.run(&format!("COPY ({rows}) TO '@/log/{file}.parquet'")).await.unwrap();
+    }
+    let sql = format!(
+        "SELECT u, {FUNNEL}, event_path(3, 'all', ts, event) FROM '@/log/' GROUP BY 1 ORDER BY 1"
+    );
+    assert!(same_on_and_off(&lake, &sql).await.contains(OPERATOR));
+}
