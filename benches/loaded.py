@@ -9,6 +9,7 @@ ClickHouse runs each query with and without optimize_aggregation_in_order, and t
 """
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -61,6 +62,12 @@ class Table:
         return self.run(with_tables(QUERIES[workload]["ours"], "events", users))
 
 
+def settle() -> None:
+    """After a load the system writes files out and hands memory back, which slows both sides."""
+    os.sync()
+    time.sleep(15)
+
+
 def beside_clickhouse(table: Table, workloads: list[str], runs: int) -> int:
     server, start = connect(), time.perf_counter()
     columns = ", ".join(f"{name} {theirs}" for name, _, theirs in COLUMNS)
@@ -73,6 +80,7 @@ def beside_clickhouse(table: Table, workloads: list[str], runs: int) -> int:
     seconds = time.perf_counter() - start
     parts = "SELECT round(sum(bytes_on_disk) / 1e6) FROM system.parts WHERE active"
     print(f"ClickHouse: {seconds:.1f} s, {clickhouse(server, parts)[0][0]} MB\n")
+    settle()
     print("| workload | ours | ClickHouse | speed-up |\n|---|---|---|---|")
     speedups, wrong = [], []
     for name in workloads:
@@ -93,6 +101,7 @@ def beside_clickhouse(table: Table, workloads: list[str], runs: int) -> int:
 
 
 def beside_each_other(tables: dict[str, Table], workloads: list[str], runs: int) -> int:
+    settle()
     print("\n| workload |", " | ".join(tables), "|\n" + "|---" * (1 + len(tables)) + "|")
     for name in workloads:
         times, answers = fastest({how: partial(tables[how].ask, name) for how in tables}, runs)
