@@ -26,22 +26,24 @@ pub fn is_coded(types: &[DataType]) -> bool {
 /// The table for one key or more. It takes coded keys as dictionaries too, and gives their text as
 /// `LargeUtf8`.
 pub fn key_table(types: &[DataType]) -> Result<Box<dyn GroupValues>> {
-    table(types, TextKeys::default)
+    table(types, false)
 }
 
 /// The same for the coded keys of runs, where equal keys may get several numbers.
 pub fn run_key_table(types: &[DataType]) -> Result<Box<dyn GroupValues>> {
-    table(types, TextKeys::for_runs)
+    table(types, true)
 }
 
-fn table(types: &[DataType], texts: fn() -> TextKeys) -> Result<Box<dyn GroupValues>> {
+fn table(types: &[DataType], for_runs: bool) -> Result<Box<dyn GroupValues>> {
+    let integers = |table: IntegerKeys| if for_runs { table.for_runs() } else { table };
     Ok(match types {
-        [key] if let Some(table) = IntegerKeys::of(key) => Box::new(table),
-        [text] if text.is_string() => Box::new(texts()),
+        [key] if let Some(table) = IntegerKeys::of(key) => Box::new(integers(table)),
+        [text] if text.is_string() && for_runs => Box::new(TextKeys::for_runs()),
+        [text] if text.is_string() => Box::<TextKeys>::default(),
         [_, _, ..] if is_coded(types) => Box::new(PairKeys {
             types: types.to_vec(),
-            halves: [table(&types[..1], texts)?, table(&types[1..], texts)?],
-            pairs: IntegerKeys::default(),
+            halves: [table(&types[..1], for_runs)?, table(&types[1..], for_runs)?],
+            pairs: integers(IntegerKeys::default()),
             firsts: Vec::new(),
         }),
         _ => {
@@ -68,9 +70,8 @@ impl GroupValues for PairKeys {
         let columns = columns.iter().zip(&self.types).map(plain).collect::<Result<Vec<_>>>()?;
         self.halves[0].intern(&columns[..1], &mut self.firsts)?;
         self.halves[1].intern(&columns[1..], groups)?;
-        for (group, &first) in groups.iter_mut().zip(&self.firsts) {
-            *group = self.pairs.group((first as i64) << 32 | *group as i64);
-        }
+        let pair = |(&first, &other): (&usize, &usize)| (first as i64) << 32 | other as i64;
+        self.pairs.group_all(&Vec::from_iter(self.firsts.iter().zip(&*groups).map(pair)), groups);
         Ok(())
     }
 

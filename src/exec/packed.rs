@@ -46,9 +46,11 @@ impl Numbers {
         (least, (most.abs_diff(least) | 1).ilog2() + 1)
     }
 
+    /// Puts the distances into the bits from `shift` on, and clears those above.
     fn add_to(&self, words: &mut [u64], least: i64, shift: u32) {
         let add = move |word: &mut u64, number: i64| {
-            *word |= number.wrapping_sub(least).cast_unsigned() << shift;
+            *word =
+                *word & ((1 << shift) - 1) | number.wrapping_sub(least).cast_unsigned() << shift;
         };
         match self {
             Self::Wide(numbers) => update(words, numbers, add),
@@ -103,7 +105,6 @@ impl PackedColumn {
         let mut extents = columns.iter().map(|numbers| numbers.extent()).peekable();
         let mut packed = Vec::new();
         while !columns.is_empty() {
-            words.clear();
             words.resize(places.len(), 0);
             let (mut parts, mut end) = (Vec::new(), 0);
             while let Some((least, bits)) = extents.next_if(|&(_, bits)| end + bits <= u64::BITS) {

@@ -9,6 +9,7 @@ use super::buffer::{EventBuffer, Grouped};
 use super::group_state::{BoundCall, GroupState, NeededRows};
 use super::rows::InputRows;
 use crate::call::to_ticks;
+use crate::vectors::extremes;
 
 /// Surplus times that are not worth a compaction.
 const SLACK: usize = 4 * 1024;
@@ -49,6 +50,15 @@ where
         }
     }
 
+    /// Whether no group can use any of the `times`, as in most batches of a log with few groups.
+    fn are_all_too_late(&self, times: &[i64], groups: usize) -> bool {
+        self.cutoffs.len() == groups
+            && groups <= times.len()
+            && extremes(times).zip(extremes(&self.cutoffs)).is_some_and(
+                |((least, most), (_, last))| (least ^ self.flip).min(most ^ self.flip) > last,
+            )
+    }
+
     fn take(&mut self, emit: EmitTo) -> Grouped<i64> {
         self.cutoffs = Vec::new();
         self.buffer.take(emit)
@@ -68,6 +78,9 @@ where
 {
     fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
         let times = to_ticks(&rows.columns[0])?;
+        if self.are_all_too_late(times.values(), total) {
+            return self.buffer.mark(groups, rows.usable(&times).as_ref(), total);
+        }
         let flipped = times.values().iter().map(|time| time ^ self.flip);
         let keep = |group, time: &i64| self.cutoffs.get(group).is_none_or(|cutoff| time <= cutoff);
         self.buffer.append(flipped, groups, rows.usable(&times).as_ref(), total, keep)?;

@@ -15,6 +15,8 @@ const ROW_GROUP_ROWS: usize = 512 << 10;
 const DICTIONARY_BYTES: usize = 2 << 20;
 /// A page of this size is unpacked within the processor's cache.
 const PAGE_BYTES: usize = 256 << 10;
+/// A reader has a fixed cost for each page.
+const PAGE_ROWS: usize = 64 << 10;
 /// The largest share of its size at which a page is stored compressed.
 const WORTHWHILE_COMPRESSION: f64 = 0.6;
 
@@ -28,6 +30,7 @@ pub fn writer_options(shape: &Shape, row_group_bytes: usize) -> Result<ArrowWrit
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
         .set_max_row_group_bytes(Some(row_group_bytes))
         .set_data_page_size_limit(PAGE_BYTES)
+        .set_data_page_row_count_limit(PAGE_ROWS)
         // Only such pages can stay plain one by one. Numbers and the codes of a dictionary are packed
         // already: to unpack them twice would take a tenth of a funnel's time.
         .set_writer_version(WriterVersion::PARQUET_2_0)
