@@ -137,7 +137,8 @@ async fn other_shapes_of_query_keep_their_answers() {
         ("SELECT count(DISTINCT name) FROM e".into(), true),
         ("SELECT DISTINCT event, n FROM e WHERE name LIKE 'user%'".into(), true),
         ("SELECT DISTINCT u FROM e".into(), false),
-        ("SELECT intersect_count(u, CAST(ts AS DATE), '1969-12-30', '1970-01-02') FROM e WHERE n > 2".into(), false),
+        ("SELECT intersect_count(u, CAST(ts AS DATE), '1969-12-30', '1970-01-02') FROM e WHERE n > 2".into(), true),
+        ("SELECT bitmap_union_count(u) FROM e".into(), false),
     ] {
         let (got, plan) = engine.sorted(&sql).await;
         assert_eq!((shown(&plan).contains(OPERATOR), got), (is_bucketed, stock.sorted(&sql).await.0), "{sql}");
