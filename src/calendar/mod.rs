@@ -17,6 +17,7 @@ mod assigned;
 mod calls;
 mod casts;
 mod convert;
+mod fractions;
 mod frames;
 mod instants;
 mod intervals;
@@ -83,6 +84,7 @@ impl AnalyzerRule for ConvertTimes {
         let rewrite = walk::Rewrite {
             expr: &|expr, schema| {
                 casts::replace(expr, schema, zone)?
+                    .transform_data(|expr| Ok(fractions::round_constants(expr, schema)))?
                     .transform_data(|expr| intervals::justify_operands(expr, schema))
             },
             node: &|plan| {
