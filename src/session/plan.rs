@@ -76,6 +76,11 @@ fn take_if_not_exists(statement: &mut Statement) -> bool {
     std::mem::take(&mut view.if_not_exists)
 }
 
+fn is_prepare_without_types(statement: &Statement) -> bool {
+    let Statement::Statement(sql) = statement else { return false };
+    matches!(sql.as_ref(), ast::Statement::Prepare { data_types, .. } if data_types.is_empty())
+}
+
 impl BehaviorSession {
     pub(super) async fn plan(&self, sql: &str, notices: &mut Vec<String>) -> Result<Action> {
         let action = self.action_of(sql, notices).await?;
@@ -108,12 +113,18 @@ impl BehaviorSession {
                 _ => (statement, *clauses),
             },
         };
+        let infers_types = is_prepare_without_types(&statement);
         let may_exist = take_if_not_exists(&mut statement);
         let plan = match self.plan_statement(statement, notices).await? {
             LogicalPlan::Ddl(DdlStatement::CreateView(view))
                 if may_exist && self.context.table_exist(view.name.clone())? =>
             {
                 LogicalPlanBuilder::empty(false).build()?
+            }
+            // A cast to the inferred type would make `n < $1` with 1.5 into `n < 1`.
+            LogicalPlan::Statement(logical_expr::Statement::Prepare(kept)) if infers_types => {
+                let kept = logical_expr::Prepare { fields: Vec::new(), ..kept };
+                LogicalPlan::Statement(logical_expr::Statement::Prepare(kept))
             }
             LogicalPlan::Statement(logical_expr::Statement::Execute(call)) => {
                 self.prepared.bind(call, self.context.state()).await?

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{
     DFSchema, DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err,
 };
@@ -49,17 +48,15 @@ impl NamedStatements {
         let Execute { name, mut parameters } = call;
         let Prepare { fields, input, .. } =
             self.all().get(&name).cloned().ok_or_else(|| unknown(&name))?;
-        if !fields.is_empty() && fields.len() != parameters.len() {
-            return plan_err!("{name} takes {} parameters, not {}", fields.len(), parameters.len());
+        let count = input.get_parameter_names()?.len();
+        if count != parameters.len() {
+            return plan_err!("{name} takes {count} parameters, not {}", parameters.len());
         }
         for (parameter, field) in parameters.iter_mut().zip(&fields) {
             if let Some(zone) = &state.config_options().execution.time_zone {
                 read_in_zone(zone, parameter, field.data_type(), &DFSchema::empty());
             }
-            // Beside a difference of times, DataFusion infers a type that no interval of days casts to.
-            if !matches!(field.data_type(), DataType::Duration(_)) {
-                *parameter = cast(std::mem::take(parameter), field.data_type().clone());
-            }
+            *parameter = cast(std::mem::take(parameter), field.data_type().clone());
         }
         // As a query, so that they mean what they would mean in the statement itself.
         let columns =
