@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, LogicalPlan, cast};
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Sort, Values, cast};
 
 use super::walk::type_of;
 
@@ -17,7 +17,7 @@ pub fn assign_in_zone(mut plan: LogicalPlan, zone: Option<&str>) -> LogicalPlan 
         for (value, field) in columns.expr.iter_mut().zip(columns.schema.fields()) {
             read_in_zone(zone, value, field.data_type(), columns.input.schema());
         }
-        if let LogicalPlan::Values(rows) = Arc::make_mut(&mut columns.input) {
+        if let Some(rows) = written_rows(&mut columns.input) {
             let fields = rows.schema.fields();
             for (value, field) in rows.values.iter_mut().flat_map(|row| row.iter_mut().zip(fields))
             {
@@ -26,6 +26,16 @@ pub fn assign_in_zone(mut plan: LogicalPlan, zone: Option<&str>) -> LogicalPlan 
         }
     }
     plan
+}
+
+fn written_rows(plan: &mut Arc<LogicalPlan>) -> Option<&mut Values> {
+    match Arc::make_mut(plan) {
+        LogicalPlan::Values(rows) => Some(rows),
+        LogicalPlan::Limit(Limit { input, .. }) | LogicalPlan::Sort(Sort { input, .. }) => {
+            written_rows(input)
+        }
+        _ => None,
+    }
 }
 
 /// Does the same for one `value` of a `column`.
