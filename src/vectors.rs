@@ -93,18 +93,19 @@ pub fn kept<T: Lane>(values: &[T], rows: &BooleanBuffer) -> Vec<T> {
 fn kept_with<S: Simd, T: Lane>(simd: S, values: &[T], rows: &BooleanBuffer) -> Vec<T> {
     let (lanes, words) = (T::Vector::<S>::LEN, rows.bit_chunks());
     let (whole, rest) = values.as_chunks::<64>();
-    // A whole vector is written each time, and the next one overwrites its unused lanes.
-    let (mut kept, mut end) = (vec![T::default(); rows.count_set_bits() + lanes], 0);
+    // A whole vector is written each time, and its unused lanes are dropped.
+    let mut kept = Vec::with_capacity(rows.count_set_bits() + lanes);
     for (values, word) in whole.iter().zip(words.iter()).filter(|&(_, word)| word != 0) {
         for first in (0..64).step_by(lanes) {
             let chosen = word >> first & u64::MAX >> (64 - lanes);
-            T::Vector::<S>::from_slice(simd, &values[first..][..lanes])
-                .compress(SimdMask::from_bitmask(simd, chosen))
-                .store_slice(&mut kept[end..][..lanes]);
-            end += chosen.count_ones() as usize;
+            let end = kept.len() + chosen.count_ones() as usize;
+            let vector = T::Vector::<S>::from_slice(simd, &values[first..][..lanes]);
+            kept.extend_from_slice(
+                vector.compress(SimdMask::from_bitmask(simd, chosen)).as_slice(),
+            );
+            kept.truncate(end);
         }
     }
-    kept.truncate(end);
     kept.extend(bits(words.remainder_bits()).map(|row| rest[row]));
     kept
 }

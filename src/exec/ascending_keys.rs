@@ -1,14 +1,18 @@
-//! One key that arrives in order. Equal keys lie side by side, so numbering them takes no hash table.
+//! One key that arrives in order, in one run or a few. Numbering such keys takes no hash table.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use std::hint::select_unpredictable;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, DynComparator, UInt32Array, make_comparator,
+};
 use datafusion::arrow::compute::kernels::cmp::distinct;
-use datafusion::arrow::compute::{concat, take};
+use datafusion::arrow::compute::{SortOptions, concat, filter, take};
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
 use crate::state::weight;
-use crate::vectors::changes;
+use crate::vectors::{changes, passing};
 
 /// The same as [`stretches`], but neighbours differ also where a dictionary repeats an entry.
 pub fn distinct_stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
@@ -17,6 +21,9 @@ pub fn distinct_stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
         return Ok((starts, firsts));
     }
     let (kept, firsts) = stretches(&firsts)?;
+    if kept.len() == starts.len() {
+        return Ok((starts, firsts));
+    }
     Ok((kept.into_iter().map(|stretch| starts[stretch as usize]).collect(), firsts))
 }
 
@@ -46,28 +53,79 @@ pub fn stretches(values: &dyn Array) -> Result<(Vec<u32>, ArrayRef)> {
     Ok((starts, values))
 }
 
-/// Takes only the values of [`distinct_stretches`]: one or more, of which just the first may be known.
-#[derive(Default)]
+/// Compares the keys of two arrays in the order of a sorted table.
+pub fn comparator(left: &dyn Array, right: &dyn Array) -> Result<DynComparator> {
+    Ok(make_comparator(left, right, SortOptions { descending: false, nulls_first: true })?)
+}
+
+/// How many of so many `rows` are `before` some point, which parts them from the others.
+pub fn count_before(rows: usize, before: impl Fn(usize) -> bool) -> usize {
+    let (mut count, mut end) = (0, rows);
+    while count < end {
+        let middle = count.midpoint(end);
+        if before(middle) { count = middle + 1 } else { end = middle }
+    }
+    count
+}
+
+/// Takes only the values of [`distinct_stretches`] of sorted rows.
 pub struct AscendingKeys {
-    /// Each group's key. No part is empty.
+    /// Each group's key. Every part is in order, and none is empty.
     parts: Vec<ArrayRef>,
+    /// How many of the latest parts may have a key that comes again.
+    open_parts: usize,
     groups: usize,
+}
+
+const UNKNOWN: usize = usize::MAX;
+
+impl AscendingKeys {
+    pub fn of_one_run() -> Self {
+        Self { parts: Vec::new(), open_parts: 1, groups: 0 }
+    }
+
+    pub fn of_several_runs() -> Self {
+        Self { open_parts: usize::MAX, ..Self::of_one_run() }
+    }
+}
+
+/// Sets the `groups` of those `keys` that are in a `part`, whose groups start at `first`. Says how
+/// many those are.
+fn find(keys: &dyn Array, part: &dyn Array, first: usize, groups: &mut [usize]) -> Result<usize> {
+    let (compare, end) = (comparator(part, keys)?, part.len());
+    let mut known = count_before(end, |known| compare(known, 0).is_lt());
+    let (mut key, mut found) = (0, 0);
+    while known < end && key < groups.len() {
+        let order = compare(known, key);
+        groups[key] = select_unpredictable(order.is_eq(), first + known, groups[key]);
+        found += usize::from(order.is_eq());
+        (known, key) = (known + usize::from(order.is_le()), key + usize::from(order.is_ge()));
+    }
+    Ok(found)
 }
 
 impl GroupValues for AscendingKeys {
     fn intern(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
-        let keys = &columns[0];
-        let known = match self.parts.last() {
-            Some(last) => !distinct(&last.slice(last.len() - 1, 1), &keys.slice(0, 1))?.value(0),
-            None => false,
-        };
-        let known = usize::from(known);
+        let (keys, mut first, mut found) = (&columns[0], self.groups, 0);
         groups.clear();
-        groups.extend((self.groups - known..).take(keys.len()));
-        if keys.len() > known {
-            self.groups += keys.len() - known;
-            self.parts.push(keys.slice(known, keys.len() - known));
+        groups.resize(keys.len(), UNKNOWN);
+        for part in self.parts.iter().rev().take(self.open_parts) {
+            first -= part.len();
+            found += find(keys, part, first, groups)?;
         }
+        match found {
+            _ if found == keys.len() => return Ok(()),
+            0 => self.parts.push(keys.clone()),
+            _ => {
+                let is_new = BooleanArray::from(passing(groups, |group| group == UNKNOWN));
+                self.parts.push(filter(keys, &is_new)?);
+            }
+        }
+        self.groups = groups.iter_mut().fold(self.groups, |next, group| {
+            let is_new = *group == UNKNOWN;
+            *group = select_unpredictable(is_new, next, *group);
+            next + usize::from(is_new)
+        });
         Ok(())
     }
 
@@ -87,11 +145,12 @@ impl GroupValues for AscendingKeys {
         if emit != EmitTo::All {
             return internal_err!("a slice's groups leave together");
         }
-        let parts = std::mem::take(self).parts;
+        let parts = std::mem::take(&mut self.parts);
+        self.groups = 0;
         Ok(vec![concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?])
     }
 
     fn clear_shrink(&mut self, _rows: usize) {
-        *self = Self::default();
+        (self.parts, self.groups) = Default::default();
     }
 }

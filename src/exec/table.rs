@@ -14,7 +14,7 @@ use super::keys::key_table;
 use super::prepared::{CallInputs, PreparedAggregation, StockArgument};
 use super::run::Content;
 use super::util::conform;
-use crate::state::{Budget, GroupState, InputRows, Masks, Stretches, true_rows};
+use crate::state::{Budget, GroupState, InputRows, Masks, RowGroups, true_rows};
 
 enum CallState {
     /// Takes the masks as they are, where a `GroupsAccumulator` would need them unpacked.
@@ -27,7 +27,9 @@ enum CallState {
 pub enum KeyOrder {
     Any,
     /// Each batch is sorted by the key, so a key is looked up once for all its rows there.
-    WithinBatches,
+    ManyRuns,
+    /// The same for so few runs of batches that to merge their keys is faster than to hash them.
+    FewRuns,
     /// All rows are sorted by the key, which then needs no hashing.
     Ascending,
 }
@@ -49,10 +51,11 @@ impl GroupTable {
 
     pub fn for_keys(prepared: &Arc<PreparedAggregation>, order: KeyOrder) -> Result<Self> {
         let order = if prepared.keys == 1 { order } else { KeyOrder::Any };
-        let keys: Option<Box<dyn GroupValues>> = match prepared.keys {
-            0 => None,
-            _ if order == KeyOrder::Ascending => Some(Box::<AscendingKeys>::default()),
-            _ => Some(key_table(&prepared.key_types)?),
+        let keys: Option<Box<dyn GroupValues>> = match order {
+            _ if prepared.keys == 0 => None,
+            KeyOrder::Ascending => Some(Box::new(AscendingKeys::of_one_run())),
+            KeyOrder::FewRuns => Some(Box::new(AscendingKeys::of_several_runs())),
+            KeyOrder::ManyRuns | KeyOrder::Any => Some(key_table(&prepared.key_types)?),
         };
         let accumulator = |inputs: &CallInputs| {
             Ok(match inputs {
@@ -102,8 +105,8 @@ impl GroupTable {
             Some(_) if batch.num_rows() == 0 => return Ok(()),
             Some(keys) => {
                 let (starts, values) = match self.order {
-                    KeyOrder::Ascending => distinct_stretches(&columns[0])?,
-                    _ => stretches(&columns[0])?,
+                    KeyOrder::ManyRuns => stretches(&columns[0])?,
+                    _ => distinct_stretches(&columns[0])?,
                 };
                 keys.intern(&[values], &mut self.groups)?;
                 bounds.insert(starts).push(batch.num_rows() as u32);
@@ -119,8 +122,7 @@ impl GroupTable {
 
     /// With `bounds`, the rows come in stretches.
     fn update(&mut self, rows: &RecordBatch, bounds: Option<&[u32]>) -> Result<()> {
-        let (groups, total) = (&self.groups, self.groups());
-        let stretches = bounds.map(|bounds| Stretches::new(bounds, groups));
+        let (groups, total) = (RowGroups::new(&self.groups, bounds), self.groups());
         let plain =
             |&column: &usize| conform(rows.column(column), &self.prepared.plain_types[column]);
         for (call, accumulator) in self.prepared.calls.iter().zip(&mut self.accumulators) {
@@ -137,10 +139,7 @@ impl GroupTable {
                         masks: masks.iter().map(|&column| typed(rows.column(column))).collect(),
                         selected: filter.map(|filter| true_rows(filter).into()),
                     };
-                    match &stretches {
-                        Some(stretches) => state.update_stretches(&rows, stretches, total)?,
-                        None => state.update(&rows, groups, total)?,
-                    }
+                    state.update(&rows, &groups, total)?;
                 }
                 (CallInputs::Stock { arguments, .. }, CallState::Stock(accumulator)) => {
                     let value = |argument: &StockArgument| match argument {
@@ -150,8 +149,7 @@ impl GroupTable {
                         }
                     };
                     let values = arguments.iter().map(value).collect::<Result<Vec<_>>>()?;
-                    let groups = stretches.as_ref().map_or(&groups[..], Stretches::of_rows);
-                    accumulator.update_batch(&values, groups, filter, total)?;
+                    accumulator.update_batch(&values, groups.of_rows(), filter, total)?;
                 }
                 _ => return internal_err!("an accumulator does not belong to its call"),
             }

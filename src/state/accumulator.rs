@@ -11,6 +11,7 @@ use super::budget::Budget;
 use super::frame_rows::FrameRows;
 use super::group_state::{GroupState, Membership};
 use super::id_counts::IdCounts;
+use super::row_groups::RowGroups;
 use super::rows::InputRows;
 use super::shortcuts::Shortcuts;
 use super::weight::pieces;
@@ -53,7 +54,11 @@ impl GroupsAccumulator for ManyGroups {
         filter: Option<&BooleanArray>,
         total: usize,
     ) -> Result<()> {
-        self.state.update(&InputRows::new(&self.layout, values, filter), groups, total)
+        self.state.update(
+            &InputRows::new(&self.layout, values, filter),
+            &RowGroups::Each(groups),
+            total,
+        )
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {

@@ -1,22 +1,18 @@
 //! The event buffer: the records of all groups in one flat list, grouped only when they leave.
 //!
-//! ```text
-//! arrival order         group   2  0  2  1  0        counting sort     offsets  0     2  3     5
-//!                       record  a  b  c  d  e       ------------->     records  b  e  d  a  c
-//! ```
-//!
 //! Appending touches no memory that belongs to a group, and a group costs no allocation.
 
 use bytemuck::Pod;
 use datafusion::arrow::array::{Array, LargeBinaryArray};
-use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::ArrowNativeType;
 use datafusion::common::{Result, resources_err};
 use datafusion::logical_expr::EmitTo;
 
-use super::rows::includes;
+use super::chunks::{Chunk, group};
+use super::grouped::Grouped;
+use super::row_groups::RowGroups;
 use super::seen::Seen;
-use super::stretches::Stretches;
 
 /// Records in a chunk. Chunks never move, so growing costs neither a copy nor twice the memory.
 const CHUNK: usize = 16 * 1024;
@@ -42,67 +38,8 @@ pub struct EventBuffer<R> {
     seen: Seen,
 }
 
-#[derive(Clone, Debug)]
-struct Chunk<R> {
-    /// The group of each record or, if there are `lengths`, of each stretch of records.
-    groups: Vec<u32>,
-    lengths: Vec<usize>,
-    records: Vec<R>,
-}
-
 const ROWS: usize = 0;
 const STRETCHES: usize = 1;
-
-impl<R: Pod> Chunk<R> {
-    fn with_capacity(capacity: usize) -> Self {
-        Self {
-            groups: Vec::with_capacity(capacity),
-            lengths: Vec::new(),
-            records: Vec::with_capacity(capacity),
-        }
-    }
-
-    fn heap_bytes(&self) -> usize {
-        self.groups.capacity() * size_of::<u32>()
-            + self.lengths.capacity() * size_of::<usize>()
-            + self.records.capacity() * size_of::<R>()
-    }
-
-    fn count(&self, counts: &mut [usize]) {
-        if self.lengths.is_empty() {
-            self.groups.iter().for_each(|&group| counts[group as usize] += 1);
-        }
-        self.groups
-            .iter()
-            .zip(&self.lengths)
-            .for_each(|(&group, length)| counts[group as usize] += length);
-    }
-
-    /// Moves the records to each group's `next` place. Finding all places first lets the cache misses
-    /// of either step overlap, and saves a third of the time.
-    fn place(self, next: &mut [usize], places: &mut Vec<usize>, grouped: &mut [R]) {
-        let mut claim = |group: u32, length| {
-            let next = &mut next[group as usize];
-            std::mem::replace(next, *next + length)
-        };
-        places.clear();
-        if self.lengths.is_empty() {
-            places.extend(self.groups.iter().map(|&group| claim(group, 1)));
-            return places
-                .iter()
-                .zip(self.records)
-                .for_each(|(&place, record)| grouped[place] = record);
-        }
-        places.extend(
-            self.groups.iter().zip(&self.lengths).map(|(&group, &length)| claim(group, length)),
-        );
-        let mut rest = &self.records[..];
-        for (&place, &length) in places.iter().zip(&self.lengths) {
-            grouped[place..][..length].copy_from_slice(&rest[..length]);
-            rest = &rest[length..];
-        }
-    }
-}
 
 impl<R: Pod> Default for EventBuffer<R> {
     fn default() -> Self {
@@ -120,58 +57,40 @@ impl<R: FixedRecord> EventBuffer<R> {
         self.seen.groups()
     }
 
-    /// Adds one record for each row that is `usable` and that `keep(group, record)` accepts.
+    /// Adds the record of each row that is `usable` and `needed`; `None` is all rows. A group whose
+    /// usable rows are not needed is empty, but not NULL.
     #[inline]
     pub fn append(
         &mut self,
-        records: impl Iterator<Item = R>,
-        groups: &[usize],
-        usable: Option<&NullBuffer>,
-        total: usize,
-        keep: impl Fn(usize, &R) -> bool,
-    ) -> Result<()> {
-        self.mark(groups, usable, total)?;
-        let open = self.make_room(ROWS, groups.len());
-        let start = open.records.len();
-        open.groups.extend(groups.iter().map(|&group| group as u32));
-        open.records.extend(records);
-        let (groups, records) = (&mut open.groups[start..], &mut open.records[start..]);
-        let mut kept = records.len();
-        if usable.is_some()
-            || !groups.iter().zip(&*records).all(|(&group, record)| keep(group as usize, record))
-        {
-            kept = 0;
-            // No branch on whether a row is kept: that could not be predicted.
-            for row in 0..records.len() {
-                let (group, record) = (groups[row], records[row]);
-                (groups[kept], records[kept]) = (group, record);
-                kept += usize::from(includes(usable, row) & keep(group as usize, &record));
-            }
-        }
-        open.groups.truncate(start + kept);
-        open.records.truncate(start + kept);
-        self.len += kept;
-        Ok(())
-    }
-
-    /// Adds a record for every row.
-    #[inline]
-    pub fn append_stretches(
-        &mut self,
         records: impl ExactSizeIterator<Item = R>,
-        stretches: &Stretches,
+        groups: &RowGroups,
+        usable: Option<&NullBuffer>,
+        needed: Option<&NullBuffer>,
         total: usize,
     ) -> Result<()> {
-        self.mark(stretches.groups, None, total)?;
-        self.len += records.len();
-        let open = self.make_room(STRETCHES, records.len());
-        open.groups.extend(stretches.groups.iter().map(|&group| group as u32));
-        open.lengths.extend(stretches.lengths());
-        if open.records.is_empty() {
-            // The last user's rows mostly go on in the next batch.
-            open.records.reserve_exact(records.len() + records.len() / 16);
-        }
-        open.records.extend(records);
+        let wanted = NullBuffer::union(usable, needed).filter(|rows| rows.null_count() > 0);
+        let (wanted, rows) = (wanted.map(NullBuffer::into_inner), records.len());
+        let open = match groups {
+            RowGroups::InStretches(stretches) if usable.is_none() => {
+                self.mark(stretches.groups, None, total)?;
+                let open = self.make_room(STRETCHES, rows);
+                open.groups.extend(stretches.groups.iter().map(|&group| group as u32));
+                stretches.count(wanted.as_ref(), &mut open.lengths);
+                if open.records.is_empty() {
+                    // The last user's rows mostly go on in the next batch.
+                    open.records.reserve_exact(rows + rows / 16);
+                }
+                open
+            }
+            _ => {
+                self.mark(groups.of_rows(), usable, total)?;
+                let open = self.make_room(ROWS, rows);
+                let groups = groups.of_rows().iter().map(|&group| group as u32);
+                extend_with_wanted(&mut open.groups, groups, wanted.as_ref());
+                open
+            }
+        };
+        self.len += extend_with_wanted(&mut open.records, records, wanted.as_ref());
         Ok(())
     }
 
@@ -263,20 +182,7 @@ impl<R: FixedRecord> EventBuffer<R> {
         let emptied = Self { seen: std::mem::take(&mut self.seen), ..Self::default() };
         let Self { full: mut chunks, open, .. } = std::mem::replace(self, emptied);
         chunks.extend(open);
-        if are_grouped(&chunks) {
-            return Grouped::joined(chunks, count);
-        }
-
-        // `offsets[group + 1]` is a group's length, then its start, and at last its end.
-        let mut offsets = vec![0; count + 1];
-        chunks.iter().for_each(|chunk| chunk.count(&mut offsets[1..]));
-        let length =
-            offsets.iter_mut().fold(0, |start, slot| start + std::mem::replace(slot, start));
-        let (mut records, mut places) = (bytemuck::zeroed_vec(length), Vec::new());
-        chunks
-            .into_iter()
-            .for_each(|chunk| chunk.place(&mut offsets[1..], &mut places, &mut records));
-        Grouped { offsets, records, nulls: None }
+        group(chunks, count)
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -288,94 +194,22 @@ impl<R: FixedRecord> EventBuffer<R> {
     }
 }
 
-/// Whether the records arrived group by group, as those of a sorted table do.
-fn are_grouped<R>(chunks: &[Chunk<R>]) -> bool {
-    let ends = chunks.iter().flat_map(|chunk| [chunk.groups.first(), chunk.groups.last()]);
-    ends.flatten().is_sorted() && chunks.iter().all(|chunk| chunk.groups.is_sorted())
-}
-
-/// The records of consecutive groups, side by side.
-#[derive(Debug)]
-pub struct Grouped<R> {
-    pub offsets: Vec<usize>,
-    pub records: Vec<R>,
-    /// NULL for the groups without a usable row.
-    pub nulls: Option<NullBuffer>,
-}
-
-impl<R: FixedRecord> Grouped<R> {
-    /// The records of `count` groups, from `chunks` that [`are_grouped`].
-    fn joined(chunks: Vec<Chunk<R>>, count: usize) -> Self {
-        let length: usize = chunks.iter().map(|chunk| chunk.records.len()).sum();
-        let (mut offsets, mut records) = (vec![0; count + 1], Vec::new());
-        for chunk in chunks {
-            let (mut end, mut lengths) = (records.len(), chunk.lengths.iter());
-            for group in chunk.groups {
-                end += lengths.next().unwrap_or(&1);
-                offsets[group as usize + 1] = end;
-            }
-            if records.is_empty() {
-                records = chunk.records;
-            } else {
-                records.reserve_exact(length - records.len());
-                records.extend(chunk.records);
-            }
+/// Says how many of the `values` it has added.
+#[inline]
+fn extend_with_wanted<T: Copy>(
+    all: &mut Vec<T>,
+    values: impl Iterator<Item = T>,
+    wanted: Option<&BooleanBuffer>,
+) -> usize {
+    let start = all.len();
+    all.extend(values);
+    if let Some(wanted) = wanted {
+        let (added, mut kept) = (&mut all[start..], 0);
+        for row in wanted.set_indices() {
+            added[kept] = added[row];
+            kept += 1;
         }
-        // A group without records ends where the one before it does.
-        (1..=count).for_each(|group| offsets[group] = offsets[group].max(offsets[group - 1]));
-        Self { offsets, records, nulls: None }
+        all.truncate(start + kept);
     }
-
-    /// One group for each row, holding its record if it is `usable` and `keep` accepts it.
-    pub fn from_rows(
-        rows: impl ExactSizeIterator<Item = R>,
-        usable: Option<NullBuffer>,
-        keep: impl Fn(&R) -> bool,
-    ) -> Self {
-        let mut offsets = Vec::with_capacity(rows.len() + 1);
-        let mut records = Vec::with_capacity(rows.len());
-        offsets.push(0);
-        for (row, record) in rows.enumerate() {
-            if includes(usable.as_ref(), row) && keep(&record) {
-                records.push(record);
-            }
-            offsets.push(records.len());
-        }
-        Self { offsets, records, nulls: usable }
-    }
-
-    /// The number of records of the largest group.
-    pub fn longest(&self) -> usize {
-        self.offsets.windows(2).map(|bounds| bounds[1] - bounds[0]).max().unwrap_or(0)
-    }
-
-    pub fn slices(&mut self) -> impl ExactSizeIterator<Item = &mut [R]> {
-        let mut rest = self.records.as_mut_slice();
-        self.offsets.windows(2).map(move |bounds| {
-            let (group, others) = std::mem::take(&mut rest).split_at_mut(bounds[1] - bounds[0]);
-            rest = others;
-            group
-        })
-    }
-
-    /// Lets `shorten` rewrite each group's records, and keeps as many as it says.
-    pub fn shorten(&mut self, mut shorten: impl FnMut(&mut [R]) -> usize) {
-        let (mut read, mut written) = (0, 0);
-        for end in &mut self.offsets[1..] {
-            let kept = shorten(&mut self.records[read..*end]);
-            if written < read {
-                self.records.copy_within(read..read + kept, written);
-            }
-            written += kept;
-            read = std::mem::replace(end, written);
-        }
-        self.records.truncate(written);
-    }
-
-    /// The records' own bytes, without a copy.
-    pub fn into_states(self) -> LargeBinaryArray {
-        let offsets = self.offsets.into_iter().map(|offset| (offset * size_of::<R>()) as i64);
-        let bytes = Buffer::from_vec(bytemuck::cast_vec::<R, R::Word>(self.records));
-        LargeBinaryArray::new(OffsetBuffer::new(offsets.collect()), bytes, self.nulls)
-    }
+    all.len() - start
 }

@@ -1,12 +1,15 @@
 //! The state of a function over each group's first, or last, few times.
 
 use datafusion::arrow::array::{ArrayRef, LargeBinaryArray};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
 use super::budget::Budget;
-use super::buffer::{EventBuffer, Grouped};
+use super::buffer::EventBuffer;
 use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::grouped::Grouped;
+use super::row_groups::RowGroups;
 use super::rows::InputRows;
 use crate::call::to_ticks;
 use crate::vectors::extremes;
@@ -76,14 +79,21 @@ impl<F> GroupState for Earliest<F>
 where
     F: Fn(Grouped<i64>) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
+    fn update(&mut self, rows: &InputRows, groups: &RowGroups, total: usize) -> Result<()> {
         let times = to_ticks(&rows.columns[0])?;
+        let (usable, of_rows) = (rows.usable(&times), groups.of_rows());
         if self.are_all_too_late(times.values(), total) {
-            return self.buffer.mark(groups, rows.usable(&times).as_ref(), total);
+            return self.buffer.mark(of_rows, usable.as_ref(), total);
         }
+        let is_early = |row: usize| {
+            self.cutoffs
+                .get(of_rows[row])
+                .is_none_or(|&cutoff| times.value(row) ^ self.flip <= cutoff)
+        };
+        let early = (!self.cutoffs.is_empty())
+            .then(|| BooleanBuffer::collect_bool(times.len(), is_early).into());
         let flipped = times.values().iter().map(|time| time ^ self.flip);
-        let keep = |group, time: &i64| self.cutoffs.get(group).is_none_or(|cutoff| time <= cutoff);
-        self.buffer.append(flipped, groups, rows.usable(&times).as_ref(), total, keep)?;
+        self.buffer.append(flipped, groups, usable.as_ref(), early.as_ref(), total)?;
         self.bound_memory();
         Ok(())
     }
@@ -97,7 +107,7 @@ where
     fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
         let times = to_ticks(&rows.columns[0])?;
         let flipped = times.values().iter().map(|time| time ^ self.flip);
-        Ok(Grouped::from_rows(flipped, rows.usable(&times), |_| true).into_states())
+        Ok(Grouped::from_rows(flipped, rows.usable(&times), None).into_states())
     }
 
     fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray> {

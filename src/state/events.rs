@@ -7,10 +7,11 @@ use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
 use super::budget::Budget;
-use super::buffer::{EventBuffer, FixedRecord, Grouped};
+use super::buffer::{EventBuffer, FixedRecord};
 use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::grouped::Grouped;
+use super::row_groups::RowGroups;
 use super::rows::{InputRows, Masks};
-use super::stretches::Stretches;
 use crate::call::to_ticks;
 use crate::kernel::UserKernel;
 use crate::kernel::event::{Event, sort};
@@ -177,14 +178,9 @@ impl<R: FixedRecord + Into<Event>, F> Events<R, F> {
         )
     }
 
-    fn needs_all(&self, rows: &InputRows) -> bool {
-        self.needs != NeededRows::WithCondition || rows.masks[0].with_condition().is_none()
-    }
-
-    /// Tests whether a record is needed.
-    fn is_needed(&self) -> impl Fn(&R) -> bool + use<R, F> {
-        let needs_all = self.needs != NeededRows::WithCondition;
-        move |&record| needs_all | (Into::<Event>::into(record).mask != 0)
+    /// The needed ones among `rows`; `None` for all.
+    fn needed(&self, rows: &InputRows) -> Option<NullBuffer> {
+        (self.needs == NeededRows::WithCondition).then(|| rows.masks[0].with_condition())?
     }
 }
 
@@ -197,27 +193,10 @@ where
     R: EventRecord,
     F: FnMut(Histories, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
+    fn update(&mut self, rows: &InputRows, groups: &RowGroups, total: usize) -> Result<()> {
         let (times, masks) = (to_ticks(&rows.columns[0])?, R::masks(&rows.masks[0]));
         let (records, usable) = (records(times.values(), &masks), rows.usable(&times));
-        if self.needs_all(rows) {
-            return self.buffer.append(records, groups, usable.as_ref(), total, |_, _| true);
-        }
-        let is_needed = self.is_needed();
-        self.buffer.append(records, groups, usable.as_ref(), total, |_, record| is_needed(record))
-    }
-
-    fn update_stretches(
-        &mut self,
-        rows: &InputRows,
-        stretches: &Stretches,
-        total: usize,
-    ) -> Result<()> {
-        let (times, masks) = (to_ticks(&rows.columns[0])?, R::masks(&rows.masks[0]));
-        if rows.usable(&times).is_some() || !self.needs_all(rows) {
-            return self.update(rows, stretches.of_rows(), total);
-        }
-        self.buffer.append_stretches(records(times.values(), &masks), stretches, total)
+        self.buffer.append(records, groups, usable.as_ref(), self.needed(rows).as_ref(), total)
     }
 
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
@@ -226,8 +205,8 @@ where
 
     fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
         let (times, masks) = (to_ticks(&rows.columns[0])?, R::masks(&rows.masks[0]));
-        let (records, keep) = (records(times.values(), &masks), self.is_needed());
-        Ok(Grouped::from_rows(records, rows.usable(&times), keep).into_states())
+        let (records, needed) = (records::<R>(times.values(), &masks), self.needed(rows));
+        Ok(Grouped::from_rows(records, rows.usable(&times), needed.as_ref()).into_states())
     }
 
     fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray> {

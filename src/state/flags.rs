@@ -7,6 +7,7 @@ use datafusion::logical_expr::EmitTo;
 
 use super::budget::Budget;
 use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::row_groups::RowGroups;
 use super::rows::{InputRows, Masks, includes};
 use super::seen::Seen;
 use crate::kernel::event::MAX_CONDITIONS;
@@ -56,8 +57,8 @@ where
     F: Fn(std::slice::ChunksExact<u64>, Option<NullBuffer>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
-        let selected = rows.selected.as_ref();
+    fn update(&mut self, rows: &InputRows, groups: &RowGroups, total: usize) -> Result<()> {
+        let (groups, selected) = (groups.of_rows(), rows.selected.as_ref());
         self.grow(groups, selected, total);
         for (word, masks) in rows.masks.iter().map(Masks::wide).enumerate() {
             for (row, (group, mask)) in groups.iter().zip(masks.iter()).enumerate() {

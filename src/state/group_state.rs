@@ -8,8 +8,8 @@ use datafusion::logical_expr::EmitTo;
 use dyn_clone::DynClone;
 
 use super::budget::Budget;
+use super::row_groups::RowGroups;
 use super::rows::InputRows;
-use super::stretches::Stretches;
 
 /// The rows that can change a call's answer. The state drops the others as they arrive, and
 /// [`RowFilter`](crate::functions::RowFilter) says the same to a planner.
@@ -56,17 +56,7 @@ impl BoundCall {
 /// usable row. That is cheap to slice, shuffle and spill, and has no 32-bit offsets to overflow.
 pub trait GroupState: DynClone + Send + Sync {
     /// Adds each row to its group. There are `total` groups now.
-    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()>;
-
-    /// The same for rows that come in stretches of one group.
-    fn update_stretches(
-        &mut self,
-        rows: &InputRows,
-        stretches: &Stretches,
-        total: usize,
-    ) -> Result<()> {
-        self.update(rows, stretches.of_rows(), total)
-    }
+    fn update(&mut self, rows: &InputRows, groups: &RowGroups, total: usize) -> Result<()>;
 
     /// Adds each partial state to its group.
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()>;

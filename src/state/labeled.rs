@@ -12,12 +12,13 @@ use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 
 use super::budget::Budget;
-use super::buffer::{EventBuffer, FixedRecord, Grouped};
+use super::buffer::{EventBuffer, FixedRecord};
 use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::grouped::Grouped;
 use super::label_codec::{LabelCodec, read_labels};
 use super::label_store::LabelStore;
+use super::row_groups::RowGroups;
 use super::rows::{InputRows, Masks};
-use super::stretches::Stretches;
 use crate::call::to_ticks;
 use crate::kernel::UserKernel;
 use crate::kernel::event::{Event, LabelBytes};
@@ -213,24 +214,9 @@ where
     P: Fn(&InputRows) -> Result<Payload<N>> + Clone + Send + Sync + 'static,
     F: FnMut(&LabeledGroups<N>, &mut Budget) -> Result<ArrayRef> + Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
+    fn update(&mut self, rows: &InputRows, groups: &RowGroups, total: usize) -> Result<()> {
         let (entries, wanted) = self.own_entries(rows)?;
-        self.buffer.append(entries, groups, wanted.as_ref(), total, |_, _| true)
-    }
-
-    fn update_stretches(
-        &mut self,
-        rows: &InputRows,
-        stretches: &Stretches,
-        total: usize,
-    ) -> Result<()> {
-        match self.own_entries(rows)? {
-            (entries, None) => self.buffer.append_stretches(entries, stretches, total),
-            (entries, wanted) => {
-                let groups = stretches.of_rows();
-                self.buffer.append(entries, groups, wanted.as_ref(), total, |_, _| true)
-            }
-        }
+        self.buffer.append(entries, groups, None, wanted.as_ref(), total)
     }
 
     fn merge(&mut self, states: &LargeBinaryArray, groups: &[usize], total: usize) -> Result<()> {
@@ -255,7 +241,7 @@ where
     fn row_states(&self, rows: &InputRows) -> Result<LargeBinaryArray> {
         let mut labels = LabelStore::default();
         let (entries, wanted) = self.entries(rows, &mut labels)?;
-        Ok(Self::states(&Grouped::from_rows(entries, wanted, |_| true), &labels))
+        Ok(Self::states(&Grouped::from_rows(entries, wanted, None), &labels))
     }
 
     fn take_states(&mut self, emit: EmitTo) -> Result<LargeBinaryArray> {

@@ -13,6 +13,7 @@ use datafusion::physical_expr_common::datum::apply_cmp;
 
 use super::budget::Budget;
 use super::group_state::{BoundCall, GroupState, NeededRows};
+use super::row_groups::RowGroups;
 use super::rows::{InputRows, true_rows};
 use crate::kernel::bitmap::{IdSet, decode, encode_id};
 use crate::vectors::{changes, kept, passing};
@@ -129,8 +130,8 @@ where
     F: Fn(std::slice::ChunksExactMut<Option<IdSet>>, &mut Budget) -> Result<ArrayRef>,
     F: Clone + Send + Sync + 'static,
 {
-    fn update(&mut self, rows: &InputRows, groups: &[usize], total: usize) -> Result<()> {
-        let width = self.width();
+    fn update(&mut self, rows: &InputRows, groups: &RowGroups, total: usize) -> Result<()> {
+        let (width, groups) = (self.width(), groups.of_rows());
         self.slots.resize_with(total * width, || None);
         let integers = integer_ids(&rows.columns[0]);
         let differ = LazyCell::new(|| {

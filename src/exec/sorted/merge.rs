@@ -2,17 +2,19 @@
 
 use std::cmp::Ordering;
 
-use datafusion::arrow::array::{ArrayRef, DynComparator, RecordBatch, make_comparator};
-use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::metrics::Time;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
+use crate::exec::ascending_keys::{comparator, count_before};
 use crate::exec::narrow::Narrower;
 use crate::exec::table::KeyOrder;
 
+/// Each run's keys are compared with those of all runs before it.
+pub const FEW_RUNS: usize = 3;
 /// With many runs, a slice grows rather than take fewer rows than this from each.
 const LEAST_SHARE: usize = 1024;
 
@@ -46,21 +48,21 @@ impl RunReader {
         Ok(())
     }
 
-    /// The user of a row ahead, or of the batch's last.
     fn user_at(&self, row: usize) -> Option<ArrayRef> {
-        let users = self.rows.as_ref()?.column(self.key);
-        Some(users.slice(row.min(users.len() - 1), 1))
+        Some(self.rows.as_ref()?.column(self.key).slice(row, 1))
+    }
+
+    /// The last user of about so many next `rows`. A small rest of the batch would be a slice of its own.
+    fn user_after(&self, rows: usize) -> Option<ArrayRef> {
+        let left = self.rows.as_ref()?.num_rows();
+        self.user_at(if left > rows + rows / 2 { rows - 1 } else { left - 1 })
     }
 
     /// The next rows whose user is not after `last`.
     async fn take_through(&mut self, last: &ArrayRef) -> Result<Option<RecordBatch>> {
         let Some(rows) = &self.rows else { return Ok(None) };
         let (compare, all) = (comparator(rows.column(self.key), last)?, rows.num_rows());
-        let (mut count, mut end) = (0, all);
-        while count < end {
-            let middle = count.midpoint(end);
-            if compare(middle, 0).is_le() { count = middle + 1 } else { end = middle }
-        }
+        let count = count_before(all, |row| compare(row, 0).is_le());
         if count == 0 {
             return Ok(None);
         }
@@ -76,10 +78,6 @@ impl RunReader {
         }
         Ok(Some(taken))
     }
-}
-
-fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynComparator> {
-    Ok(make_comparator(left, right, SortOptions { descending: false, nulls_first: true })?)
 }
 
 /// The runs of one bucket that still have rows.
@@ -102,8 +100,9 @@ impl Merge {
     /// A slice of about so many `rows`, and the rest of its last user's. It must be read to its end.
     pub fn slice(&mut self, rows: usize) -> Result<Option<UserSlice<'_>>> {
         self.0.retain(|run| run.rows.is_some());
-        let share = (rows / self.0.len().max(1)).max(LEAST_SHARE.min(rows));
-        let mut users = self.0.iter().filter_map(|run| run.user_at(share - 1));
+        // One run mostly has the bulk of a bucket.
+        let share = (2 * rows / self.0.len().max(2)).max(LEAST_SHARE.min(rows));
+        let mut users = self.0.iter().filter_map(|run| run.user_after(share));
         let Some(mut last) = users.next() else { return Ok(None) };
         for user in users {
             if comparator(&user, &last)?(0, 0).is_lt() {
@@ -117,7 +116,11 @@ impl Merge {
 impl UserSlice<'_> {
     /// The order of the users in the rows that are still to come.
     pub fn order(&self) -> KeyOrder {
-        if self.runs.len() == 1 { KeyOrder::Ascending } else { KeyOrder::WithinBatches }
+        match self.runs.len() {
+            1 => KeyOrder::Ascending,
+            ..=FEW_RUNS => KeyOrder::FewRuns,
+            _ => KeyOrder::ManyRuns,
+        }
     }
 
     pub async fn next(&mut self) -> Result<Option<RecordBatch>> {

@@ -11,7 +11,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 use super::files::Runs;
-use super::merge::{Merge, RunReader, UserSlice};
+use super::merge::{FEW_RUNS, Merge, RunReader, UserSlice};
 use crate::exec::drain::Queue;
 use crate::exec::execution::Execution;
 use crate::exec::narrow::{InputExprs, Narrower};
@@ -132,7 +132,7 @@ impl Streamer {
             return Ok(false);
         };
         // A filter often leaves half of a batch, and the batches of all runs share the cache.
-        let batch_rows = if runs.len() == 1 { 2 * SLICE_ROWS } else { SLICE_ROWS };
+        let batch_rows = if runs.len() <= FEW_RUNS { 2 * SLICE_ROWS } else { SLICE_ROWS };
         let context = input_context(&self.input, &self.execution, batch_rows);
         let prepared = &self.execution.prepared;
         let open = |run| {
