@@ -15,19 +15,14 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::operator::BucketedAggregateExec;
-use super::util::{PlanRef, is_builtin};
+use super::util::{PlanRef, is_builtin, source_of};
 
 /// A faster `plan`, if it projects or aggregates elements of our operator's results.
 pub fn speed_up_elements(plan: &PlanRef) -> Result<Option<PlanRef>> {
-    let [mut source] = plan.children()[..] else { return Ok(None) };
-    while source.is::<ProjectionExec>() || source.is::<FilterExec>() {
-        source = source.children()[0];
-    }
-    if !source.is::<BucketedAggregateExec>() {
+    if !matches!(plan.children()[..], [input] if source_of(input).is::<BucketedAggregateExec>()) {
         return Ok(None);
     }
     let mut is_changed = false;

@@ -25,7 +25,7 @@ use super::scan::tune_input;
 use super::settings::BehaviorSettings;
 use super::shape::is_text_dictionary;
 use super::sorted::sorted_key;
-use super::util::{PlanRef, is_volatile, with_child};
+use super::util::{PlanRef, is_volatile, source_of, with_child};
 use crate::functions::aggregate::Udaf;
 
 /// Adds [`BehaviorAggregates`] at its place among the physical optimizer's rules, and the default
@@ -57,7 +57,8 @@ pub fn install(builder: &mut SessionStateBuilder) -> Result<()> {
 
 /// The physical rule that plans a GROUP BY with one of our functions as a [`BucketedAggregateExec`],
 /// and speeds up the scan below it. It does the same for a DISTINCT of text in Parquet files,
-/// and for any GROUP BY of the user over a table that is sorted by user.
+/// for a GROUP BY of the unnested results of our functions, and for any GROUP BY of the user over a
+/// table that is sorted by user.
 ///
 /// That operator promises no order and no partitioning. So the rule must run before
 /// `EnsureRequirements`, which adds what the operators above it need; `with_behavior_optimizer` puts it there.
@@ -203,7 +204,9 @@ fn gains_from_buckets(aggregation: &AggregateExec) -> bool {
     let suits_datafusion = aggregation.group_expr().has_grouping_set()
         || (!aggregation.group_expr().is_empty()
             && *aggregation.input_order_mode() == InputOrderMode::Sorted);
-    let is_distinct = calls.is_empty() && !aggregation.group_expr().is_empty();
-    (ours.is_some() || is_distinct)
+    // The elements of our lists are many and mostly of few groups, which our tables number faster.
+    let is_distinct_or_report = !aggregation.group_expr().is_empty()
+        && (calls.is_empty() || source_of(aggregation.input()).is::<FlattenExec>());
+    (ours.is_some() || is_distinct_or_report)
         && (!suits_datafusion || ours.is_some_and(|ours| ours.allowance.bytes().is_some()))
 }

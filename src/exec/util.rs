@@ -10,6 +10,8 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
@@ -61,6 +63,14 @@ pub fn is_volatile(node: &dyn ExecutionPlan) -> bool {
         })
     };
     !matches!(node.apply_expressions(&mut visit), Ok(TreeNodeRecursion::Continue))
+}
+
+/// What the rows of `plan` come from, before any filters and projections.
+pub fn source_of(mut plan: &PlanRef) -> &PlanRef {
+    while plan.is::<ProjectionExec>() || plan.is::<FilterExec>() {
+        plan = plan.children()[0];
+    }
+    plan
 }
 
 pub fn with_child(plan: PlanRef, child: PlanRef) -> Result<PlanRef> {

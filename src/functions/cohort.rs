@@ -30,7 +30,7 @@ const OPTIONS: Parameter = Parameter::options(&[Parameter::constant("zone"), PER
 const ELEMENT_BYTES: usize = 42;
 const DEFAULT_PERIODS_OF_EVERY: u64 = 31;
 /// In the order of [`CohortState`](crate::kernel::cohort::CohortState).
-const STATES: [&str; 5] = ["new", "retained", "resurrected", "dormant", "inactive"];
+const STATES: [&str; 5] = ["inactive", "resurrected", "dormant", "retained", "new"];
 
 pub static COHORT: AggregateSpec = report(
     Syntax {

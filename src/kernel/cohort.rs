@@ -175,16 +175,16 @@ impl<Zone: TimeZone> UserKernel<Event> for ActivePeriods<Zone> {
 /// Where a user stands in one period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CohortState {
-    /// The cohort's own period.
-    New,
-    /// Present now and in the period before.
-    Retained,
+    /// A further missed period.
+    Inactive,
     /// Present now, but not in the period before.
     Resurrected,
     /// The first missed period.
     Dormant,
-    /// A further missed period.
-    Inactive,
+    /// Present now and in the period before.
+    Retained,
+    /// The cohort's own period.
+    New,
 }
 
 /// The lines of many users, side by side. A line has a *cell* for each period or bracket.
@@ -211,12 +211,17 @@ impl CohortLines {
     /// For each cell, where the user stands.
     pub fn states(&self) -> Vec<CohortState> {
         use CohortState::*;
-        let state = |was_present: bool, active: bool| {
-            [Inactive, Resurrected, Dormant, Retained]
-                [2 * usize::from(was_present) + usize::from(active)]
-        };
+        // In the order of the enum, so that this is arithmetic, on many cells at once.
+        let state =
+            |was_present: bool, active: bool| match 2 * u8::from(was_present) + u8::from(active) {
+                0 => Inactive,
+                1 => Resurrected,
+                2 => Dormant,
+                _ => Retained,
+            };
         let mut states = vec![New; self.active.len().min(1)];
-        states.extend(self.active.windows(2).map(|pair| state(pair[0], pair[1])));
+        let pairs = self.active.iter().zip(self.active.get(1..).unwrap_or_default());
+        states.extend(pairs.map(|(&was_present, &active)| state(was_present, active)));
         let mut first = 0;
         for &(_, cells) in &self.cohorts {
             states[first] = New;
