@@ -34,7 +34,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
 
-pub use assigned::{assign_in_zone, read_in_zone};
+pub use assigned::{assign_in_zone, read_in_zone, written_rows};
 pub use convert::wall_clocks;
 pub use walk::{Rewrite, type_of};
 
@@ -56,6 +56,9 @@ pub fn install(builder: &mut SessionStateBuilder) {
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
     rules.insert(0, Arc::new(ZoneInstants));
     rules.push(Arc::new(ConvertTimes));
+    let rules = &mut builder.optimizer().get_or_insert_default().rules;
+    let position = rules.iter().position(|rule| rule.name() == "simplify_expressions");
+    rules.insert(position.unwrap_or(0), Arc::new(fractions::RoundConstants));
 }
 
 #[derive(Debug)]
@@ -84,7 +87,6 @@ impl AnalyzerRule for ConvertTimes {
         let rewrite = walk::Rewrite {
             expr: &|expr, schema| {
                 casts::replace(expr, schema, zone)?
-                    .transform_data(|expr| Ok(fractions::round_constants(expr, schema)))?
                     .transform_data(|expr| intervals::justify_operands(expr, schema))
             },
             node: &|plan| {
