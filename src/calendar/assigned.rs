@@ -28,7 +28,8 @@ pub fn assign_in_zone(mut plan: LogicalPlan, zone: Option<&str>) -> LogicalPlan 
     plan
 }
 
-fn written_rows(plan: &mut Arc<LogicalPlan>) -> Option<&mut Values> {
+/// The VALUES that `plan` gives, perhaps sorted or limited.
+pub fn written_rows(plan: &mut Arc<LogicalPlan>) -> Option<&mut Values> {
     match Arc::make_mut(plan) {
         LogicalPlan::Values(rows) => Some(rows),
         LogicalPlan::Limit(Limit { input, .. }) | LogicalPlan::Sort(Sort { input, .. }) => {

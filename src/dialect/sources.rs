@@ -21,11 +21,7 @@ pub async fn statement_to_plan(
     state: &SessionState,
 ) -> Result<LogicalPlan> {
     let source = match explained(&mut statement) {
-        Statement::Statement(sql) => match sql.as_mut() {
-            ast::Statement::Insert(insert) => insert.source.as_mut(),
-            ast::Statement::CreateTable(table) if !table.columns.is_empty() => table.query.as_mut(),
-            _ => None,
-        },
+        Statement::Statement(sql) => source_of(sql),
         _ => None,
     };
     let Some(source) = source.filter(|query| !matches!(*query.body, SetExpr::Values(_))) else {
@@ -40,6 +36,15 @@ pub async fn statement_to_plan(
     state.config_mut().options_mut().sql_parser.enable_subquery_sort_elimination = false;
     state.register_relation_planner(Arc::new(Source(rows)))?;
     state.statement_to_plan(statement).await
+}
+
+fn source_of(statement: &mut ast::Statement) -> Option<&mut Box<ast::Query>> {
+    match statement {
+        ast::Statement::Insert(insert) => insert.source.as_mut(),
+        ast::Statement::CreateTable(table) if !table.columns.is_empty() => table.query.as_mut(),
+        ast::Statement::Prepare { statement, .. } => source_of(statement),
+        _ => None,
+    }
 }
 
 /// Stands for the only relation that is left in the statement.

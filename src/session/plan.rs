@@ -7,7 +7,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use super::policy::READ_ONLY;
-use super::{BehaviorSession, Dialect, ignored, limits, paths, time_zone, variables};
+use super::{BehaviorSession, Dialect, ignored, limits, paths, prepared, time_zone, variables};
 use crate::dialect::{
     self, CatalogCommand, Command, SqlMode, TableClauses, TableCommand, TableVerb, tree,
 };
@@ -59,10 +59,7 @@ impl Action {
         match self {
             _ if values.is_empty() => Ok(self),
             Self::Plan { plan, clauses } if plan.get_parameter_names()?.len() == values.len() => {
-                Ok(Self::Plan {
-                    plan: Box::new(plan.replace_params_with_values(&values.into())?),
-                    clauses,
-                })
+                Ok(Self::Plan { plan: Box::new(prepared::with_values(*plan, values)?), clauses })
             }
             _ => plan_err!("the statement does not have {} parameters", values.len()),
         }
@@ -121,7 +118,7 @@ impl BehaviorSession {
             {
                 LogicalPlanBuilder::empty(false).build()?
             }
-            // A cast to the inferred type would make `n < $1` with 1.5 into `n < 1`.
+            // DataFusion lists the types that it has inferred as if they had been declared.
             LogicalPlan::Statement(logical_expr::Statement::Prepare(kept)) if infers_types => {
                 let kept = logical_expr::Prepare { fields: Vec::new(), ..kept };
                 LogicalPlan::Statement(logical_expr::Statement::Prepare(kept))

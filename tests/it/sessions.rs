@@ -221,3 +221,20 @@ async fn a_statement_gives_rows_a_count_or_nothing() {
         Outcome::Rows(_)
     ));
 }
+
+#[tokio::test]
+async fn an_inserted_parameter_is_read_in_the_sessions_zone() {
+    let (folder, builder) =
+        (tempfile::tempdir().unwrap(), SessionStateBuilder::new_with_default_features());
+    let engine = Engine::open(builder, folder.path().to_str().unwrap()).await.unwrap();
+    let session = open(&engine);
+    run(&session, "SET time_zone = 'Asia/Shanghai'; CREATE TABLE t (id INT, ts TIMESTAMPTZ)").await;
+    let wall_clock = ScalarValue::TimestampMicrosecond(Some(7 * 3_600_000_000), None);
+    for time in ["2024-05-01 07:00:00".into(), wall_clock] {
+        for rows in ["(1, $1)", "(2, $1), (3, NULL)"] {
+            let insert = format!("INSERT INTO t VALUES {rows}");
+            session.execute(&insert, vec![time.clone()]).await.unwrap();
+        }
+    }
+    assert_eq!(run(&session, "SELECT count(*) FROM t WHERE hour(ts) = 7").await, "4");
+}
