@@ -204,9 +204,18 @@ fn gains_from_buckets(aggregation: &AggregateExec) -> bool {
     let suits_datafusion = aggregation.group_expr().has_grouping_set()
         || (!aggregation.group_expr().is_empty()
             && *aggregation.input_order_mode() == InputOrderMode::Sorted);
-    // The elements of our lists are many and mostly of few groups, which our tables number faster.
-    let is_distinct_or_report = !aggregation.group_expr().is_empty()
-        && (calls.is_empty() || source_of(aggregation.input()).is::<FlattenExec>());
+    let is_distinct_or_report =
+        !aggregation.group_expr().is_empty() && (calls.is_empty() || sums_up_report(aggregation));
     (ours.is_some() || is_distinct_or_report)
         && (!suits_datafusion || ours.is_some_and(|ours| ours.allowance.bytes().is_some()))
+}
+
+/// The elements of our lists are many and mostly of few groups, which our tables number faster. But a
+/// group whose state grows must fit a smaller share of the memory there.
+fn sums_up_report(aggregation: &AggregateExec) -> bool {
+    let has_fixed_size = |call: &Arc<AggregateFunctionExpr>| {
+        call.state_fields().is_ok_and(|all| all.iter().all(|part| !part.data_type().is_nested()))
+    };
+    source_of(aggregation.input()).is::<FlattenExec>()
+        && aggregation.aggr_expr().iter().all(has_fixed_size)
 }
