@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch,
+    Array, ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch, UInt32Array,
 };
 use datafusion::arrow::datatypes::{DataType, Schema, UInt32Type};
 use datafusion::common::{Result, exec_err};
@@ -70,28 +70,28 @@ impl PhysicalExpr for Encoded {
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let (input, rows) = (batch.schema_ref(), batch.num_rows());
         // Where a file gives a dictionary, the scan has put a cast to the table's type around it.
-        let encoded = if let Some(column) = decoded_from(&self.text, input, &DataType::UInt32) {
-            let column = column.evaluate(batch)?.into_array(rows)?;
-            let (codes, entries) = column.as_dictionary::<UInt32Type>().clone().into_parts();
-            let entries = self.convert(&entries, &self.text.data_type(input)?)?;
-            if i32::try_from(entries.len()).is_err() {
-                return exec_err!("a dictionary has more than 2^31 entries");
+        let (codes, entries) = match decoded_from(&self.text, input, &DataType::UInt32) {
+            Some(column) => {
+                let column = column.evaluate(batch)?.into_array(rows)?;
+                let (codes, entries) = column.as_dictionary::<UInt32Type>().clone().into_parts();
+                (codes, self.convert(&entries, &self.text.data_type(input)?)?)
             }
-            let codes =
-                Int32Array::new(codes.values().inner().clone().into(), codes.nulls().cloned());
-            // SAFETY: `convert` keeps the number of entries, which fits an i32. So every code that
-            // is not NULL is still in range.
-            // To check them again would undo the gain of reading them without a sign.
-            #[expect(unsafe_code)]
-            unsafe {
-                DictionaryArray::new_unchecked(codes, entries)
+            None => {
+                let texts = self.text.evaluate(batch)?.into_array(rows)?;
+                (UInt32Array::new((0..texts.len() as u32).collect(), texts.nulls().cloned()), texts)
             }
-        } else {
-            let texts = self.text.evaluate(batch)?.into_array(rows)?;
-            let codes = Int32Array::new((0..rows as i32).collect(), texts.nulls().cloned());
-            DictionaryArray::try_new(codes, texts)?
         };
-        Ok(ColumnarValue::Array(Arc::new(encoded)))
+        if i32::try_from(entries.len()).is_err() {
+            return exec_err!("a dictionary has more than 2^31 entries");
+        }
+        let codes = Int32Array::new(codes.values().inner().clone().into(), codes.nulls().cloned());
+        // SAFETY: the codes count the entries, or `convert` has kept their number, which fits an i32.
+        // So every code that is not NULL is in range.
+        // To check them again would undo the gain of reading them without a sign.
+        #[expect(unsafe_code)]
+        Ok(ColumnarValue::Array(Arc::new(unsafe {
+            DictionaryArray::new_unchecked(codes, entries)
+        })))
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {

@@ -64,6 +64,8 @@ mod window;
 
 #[cfg(feature = "proto")]
 pub use codec::BehaviorCodec;
+#[cfg(feature = "delta")]
+pub use encoded::Encoded;
 pub use logical::{DayRanges, ImpliedFilters};
 pub use operator::BucketedAggregateExec;
 pub use rule::{BehaviorAggregates, install};

@@ -28,7 +28,7 @@ pub enum KeyOrder {
     Any,
     /// Each batch is sorted by the key, so a key is looked up once for all its rows there.
     ManyRuns,
-    /// The same for so few runs of batches that to merge their keys is faster than to hash them.
+    /// The batches make up a few sorted runs, whose keys are merged instead of hashed.
     FewRuns,
     /// All rows are sorted by the key, which then needs no hashing.
     Ascending,

@@ -1,5 +1,5 @@
-//! The last touch to a scan: it gets its [lanes](super::lanes), it trusts no bounds of floats, and a
-//! damaged Parquet file fails its query where the decoder would panic.
+//! The last touch to a scan: it gets its [lanes](super::lanes) and its reader, it trusts no bounds of
+//! floats, and a damaged Parquet file fails its query where the decoder would panic.
 
 use std::any::Any;
 use std::fmt;
@@ -26,7 +26,10 @@ use super::damage::contain;
 use super::download::allowance;
 use super::lanes::{self, Lanes};
 use super::parquet::skip_nothing_by_floats;
+#[cfg(feature = "delta")]
+use super::sorted::read_faster;
 use super::source::ReaderSource;
+use crate::exec::BucketedAggregateExec;
 
 /// Runs after the other rules, which must see the scan as it is.
 #[derive(Debug)]
@@ -38,25 +41,11 @@ impl PhysicalOptimizerRule for FinishScans {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let wrap = |plan: Arc<dyn ExecutionPlan>| {
-            // DataFusion's own tables bring no adapter, and are left alone.
-            if let Some(scan) = plan.downcast_ref::<DataSourceExec>()
-                && let Some(config) = scan.data_source().downcast_ref::<FileScanConfig>()
-                && config.expr_adapter_factory.is_some()
-            {
-                let is_parquet = config.file_source.is::<ParquetSource>();
-                let mut config = config.clone();
-                skip_nothing_by_floats(&mut config);
-                let is_ours = is_parquet || config.file_source.is::<ReaderSource>();
-                let lanes = is_ours.then(|| Lanes::plan(&mut config)).flatten();
-                if is_parquet || lanes.is_some() {
-                    let finished = FinishedScan { files: Arc::new(config), lanes };
-                    return Ok(Transformed::yes(DataSourceExec::from_data_source(finished) as _));
-                }
-            }
-            Ok(Transformed::no(plan))
+        let visit = |plan: Arc<dyn ExecutionPlan>| match plan.is::<BucketedAggregateExec>() {
+            true => plan.map_children(|input| Ok(finish(input, read_faster))),
+            false => Ok(finish(plan, |_| {})),
         };
-        plan.transform_up(wrap).data()
+        plan.transform_down(visit).data()
     }
 
     fn name(&self) -> &str {
@@ -67,6 +56,32 @@ impl PhysicalOptimizerRule for FinishScans {
         true
     }
 }
+
+fn finish(
+    plan: Arc<dyn ExecutionPlan>,
+    choose_reader: fn(&mut FileScanConfig),
+) -> Transformed<Arc<dyn ExecutionPlan>> {
+    // DataFusion's own tables bring no adapter, and are left alone.
+    if let Some(scan) = plan.downcast_ref::<DataSourceExec>()
+        && let Some(config) = scan.data_source().downcast_ref::<FileScanConfig>()
+        && config.expr_adapter_factory.is_some()
+    {
+        let is_parquet = config.file_source.is::<ParquetSource>();
+        let mut config = config.clone();
+        skip_nothing_by_floats(&mut config);
+        let is_ours = is_parquet || config.file_source.is::<ReaderSource>();
+        let lanes = is_ours.then(|| Lanes::plan(&mut config)).flatten();
+        if is_parquet || lanes.is_some() {
+            choose_reader(&mut config);
+            let finished = FinishedScan { files: Arc::new(config), lanes };
+            return Transformed::yes(DataSourceExec::from_data_source(finished));
+        }
+    }
+    Transformed::no(plan)
+}
+
+#[cfg(not(feature = "delta"))]
+fn read_faster(_: &mut FileScanConfig) {}
 
 #[derive(Debug)]
 struct FinishedScan {

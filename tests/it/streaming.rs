@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use crate::support::{shell, stdout};
 
 const STREAMS: &str = "mode=Streaming";
+const OWN_READER: &str = "reader=sorted";
 const FUNNEL: &str =
     "window_funnel(600, 'default', ts, event = 'view', event = 'cart', event = 'buy')";
 
@@ -148,7 +149,7 @@ fn queries_by_user_neither_shuffle_nor_sort_and_others_scan_as_usual() {
         let plan = shop.plan(&sql);
         let (_, below) = plan.split_once(STREAMS).unwrap_or_else(|| panic!("{sql}: {plan}"));
         assert!(!below.contains("RepartitionExec") && !plan.contains("SortExec"), "{plan}");
-        assert!(below.contains("dictionary(id"), "{plan}");
+        assert!(below.contains("dictionary(id") && below.contains(OWN_READER), "{plan}");
     }
     let filtered = shop.plan("SELECT id, count(*) FROM @ WHERE item = 3 GROUP BY id");
     assert!(filtered.contains("predicate=item@3 = 3"), "{filtered}");
@@ -179,6 +180,46 @@ fn files_whose_users_do_not_overlap_are_one_run() {
     shop.load(300, with_null(90..99));
     assert!(shop.plan(count).contains("buckets=1, runs=2"), "{}", shop.plan(count));
     shop.agrees(&[], "", &by_user());
+}
+
+#[test]
+fn the_keys_of_a_few_runs_are_merged() {
+    for (seed, id_type) in [(10, "STRING"), (11, "INT")] {
+        let mut shop = Shop::new(seed, id_type, &layout(1));
+        shop.load(9_000, with_null(0..200));
+        for (runs, rows, ids) in [(2, 1_200, 100..300), (3, 100, 0..400)] {
+            shop.load(rows, with_null(ids));
+            assert!(shop.plan(&by_user()[0]).contains(&format!("buckets=1, runs={runs}")));
+            shop.agrees(&[], "SET datafusion.execution.batch_size = 256;", &by_user());
+        }
+    }
+}
+
+#[test]
+fn the_sorted_reader_skips_row_groups_and_reads_ranges_and_added_columns() {
+    let shop = Shop::new(12, "BIGINT", &layout(1));
+    // Each row group has 512K rows, and here its own items.
+    shop.run(
+        "INSERT INTO t SELECT value DIV 8, to_timestamp_seconds(value * 7919 % 1000003), 'view', value DIV 524288, NULL
+        FROM range(600000); ALTER TABLE t ADD COLUMN page STRING",
+    );
+    let late = "SELECT count(*), sum(n), count(page) FROM
+        (SELECT count(ts) n, max(page) page FROM t WHERE item = 1 GROUP BY id)";
+    assert!(shop.run(late).ends_with("\n9464,75712,0\n"), "{}", shop.run(late));
+    let metrics = shop.run(&format!("EXPLAIN ANALYZE {late}"));
+    let is_pruned = metrics.contains("row_groups_pruned_statistics=2 total → 1 matched");
+    assert!(metrics.contains(OWN_READER) && is_pruned, "{metrics}");
+
+    let ranges = "SET datafusion.execution.target_partitions = 3; SET datafusion.optimizer.repartition_file_min_size = 1;";
+    let users =
+        "SELECT item, bitmap_union_count(to_bitmap(id)), count(ts) FROM t GROUP BY 1 ORDER BY 1";
+    let plan = shop.run(&format!("{ranges} EXPLAIN FORMAT indent {users}"));
+    assert!(plan.contains(OWN_READER) && plan.contains("file_groups={3 groups"), "{plan}");
+    assert!(shop.run(&format!("{ranges} {users}")).ends_with("\n0,65536,524288\n1,9464,75712\n"));
+
+    // DataFusion's reader skips the pages of other users.
+    let one = shop.plan("SELECT id, count(*) FROM @ WHERE id BETWEEN 7 AND 9 GROUP BY id");
+    assert!(one.contains(STREAMS) && !one.contains(OWN_READER), "{one}");
 }
 
 #[test]

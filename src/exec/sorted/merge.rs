@@ -13,7 +13,8 @@ use crate::exec::ascending_keys::{comparator, count_before};
 use crate::exec::narrow::Narrower;
 use crate::exec::table::KeyOrder;
 
-/// Each run's keys are compared with those of all runs before it.
+/// The keys of up to so many runs are merged, which compares each run with all before it. Those of
+/// more are hashed.
 pub const FEW_RUNS: usize = 3;
 /// With many runs, a slice grows rather than take fewer rows than this from each.
 const LEAST_SHARE: usize = 1024;
@@ -52,7 +53,7 @@ impl RunReader {
         Some(self.rows.as_ref()?.column(self.key).slice(row, 1))
     }
 
-    /// The last user of about so many next `rows`. A small rest of the batch would be a slice of its own.
+    /// The last user of so many next `rows`, or of the batch if that would leave only a small rest.
     fn user_after(&self, rows: usize) -> Option<ArrayRef> {
         let left = self.rows.as_ref()?.num_rows();
         self.user_at(if left > rows + rows / 2 { rows - 1 } else { left - 1 })

@@ -5,6 +5,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -22,8 +23,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, TryFutureExt};
-use object_store::ObjectMeta;
 use object_store::local::LocalFileSystem;
+use object_store::{ObjectMeta, ObjectStore};
 
 use super::Footers;
 use crate::lake::download::{StoredFile, in_background};
@@ -35,14 +36,18 @@ pub fn with_readers(plan: Arc<dyn ExecutionPlan>, footers: Footers) -> Arc<dyn E
         && let Some(stock) = source.parquet_file_reader_factory()
         && source.table_parquet_options().crypto == Default::default()
     {
-        // A host may have a store of its own for local files.
-        let is_disk = footers.store.to_string() == LocalFileSystem::new().to_string();
+        let is_disk = is_disk(&footers.store);
         let readers = Arc::new(LakeReaders { stock: stock.clone(), footers, is_disk });
         let source = Arc::new(source.clone().with_parquet_file_reader_factory(readers));
         let config = FileScanConfigBuilder::from(config.clone()).with_source(source).build();
         return DataSourceExec::from_data_source(config);
     }
     plan
+}
+
+/// A host may have a store of its own for local files.
+pub fn is_disk(store: &Arc<dyn ObjectStore>) -> bool {
+    store.to_string() == LocalFileSystem::new().to_string()
 }
 
 struct LakeReaders {
@@ -89,22 +94,36 @@ fn external(error: DataFusionError) -> ParquetError {
     ParquetError::External(error.into())
 }
 
-/// The scan would only wait for another thread to read this, and the store first fills its buffers
-/// with zeros. Together that is a tenth of a quick query's time.
-fn read_here(object: &ObjectMeta, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-    let path = LocalFileSystem::new().path_to_filesystem(&object.location)?;
-    let read = |mut file: &File, range: &Range<u64>| {
-        let length = range.end.saturating_sub(range.start);
-        let mut bytes = Vec::with_capacity(length.min(object.size) as usize);
-        file.seek(SeekFrom::Start(range.start))?;
-        match file.take(length).read_to_end(&mut bytes)? as u64 == length {
-            true => Ok(bytes.into()),
-            false => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
-        }
-    };
-    let all =
-        File::open(&path).and_then(|file| ranges.iter().map(|range| read(&file, range)).collect());
-    all.map_err(|error| exec_datafusion_err!("cannot read {}: {error}", path.display()))
+/// A local file, which the scan's own thread reads. It would only wait for another to do so, and the
+/// store first fills its buffers with zeros. Together that is a tenth of a quick query's time.
+pub struct DiskFile {
+    path: PathBuf,
+    pub size: u64,
+}
+
+impl DiskFile {
+    pub fn new(object: &ObjectMeta) -> Result<Self> {
+        Ok(Self {
+            path: LocalFileSystem::new().path_to_filesystem(&object.location)?,
+            size: object.size,
+        })
+    }
+
+    pub fn read(&self, ranges: &[Range<u64>]) -> ParquetResult<Vec<Bytes>> {
+        let read = |mut file: &File, range: &Range<u64>| {
+            let length = range.end.saturating_sub(range.start);
+            let mut bytes = Vec::with_capacity(length.min(self.size) as usize);
+            file.seek(SeekFrom::Start(range.start))?;
+            match file.take(length).read_to_end(&mut bytes)? as u64 == length {
+                true => Ok(bytes.into()),
+                false => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
+            }
+        };
+        let all = File::open(&self.path)
+            .and_then(|file| ranges.iter().map(|range| read(&file, range)).collect());
+        let path = self.path.display();
+        all.map_err(|error| external(exec_datafusion_err!("cannot read {path}: {error}")))
+    }
 }
 
 impl AsyncFileReader for LakeReader {
@@ -121,7 +140,9 @@ impl AsyncFileReader for LakeReader {
             let (store, path) = (self.file.store.clone(), self.file.object.location.clone());
             let all = match held {
                 Some(all) => all,
-                None if self.is_disk => read_here(&self.file.object, &ranges).map_err(external)?,
+                None if self.is_disk => {
+                    DiskFile::new(&self.file.object).map_err(external)?.read(&ranges)?
+                }
                 None => {
                     let request = async move { Ok(store.get_ranges(&path, &ranges).await?) };
                     in_background(request).await.map_err(external)?
