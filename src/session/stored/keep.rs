@@ -125,7 +125,10 @@ impl BehaviorSession {
             );
         }
         let was_there = self.is_registered(key);
-        let is_unopened = !was_there && stored.kept().await?.contains_key(key);
+        let unopened = if was_there { None } else { stored.kept().await?.remove(key) };
+        // Otherwise another process has made it since this statement was planned.
+        let failed_to_open = unopened.is_some() && stored.named().get(key) == unopened.as_ref();
+        let is_unopened = unopened.is_some();
         let frame = match effect {
             Effect::Drops(_) if is_unopened => self.nothing()?,
             _ => self.run(action, notices).await?,
@@ -154,7 +157,7 @@ impl BehaviorSession {
                 let _turn = stored.turn.lock().await;
                 stored.restored().insert(key.clone(), kept.clone());
                 // One that cannot be opened is replaced, as that is how it gets its secrets back.
-                let replaces = if_taken == IfTaken::Replace || is_unopened;
+                let replaces = if_taken == IfTaken::Replace || failed_to_open;
                 if !stored.define(&[(json(key)?, Some(kept))], replaces).await? {
                     // The next statement finds that the catalog differs from the database.
                     let (Key::Catalog(name) | Key::Database(name) | Key::Table(_, name)) = key;

@@ -27,6 +27,8 @@ pub struct Stored {
     start: SessionState,
     /// The definitions that the catalog has now.
     restored: std::sync::Mutex<HashMap<Key, String>>,
+    /// The definitions that a statement has named, whether or not they could be made again.
+    named: std::sync::Mutex<HashMap<Key, String>>,
     /// One session restores at a time, so that another finds nothing half done.
     turn: tokio::sync::Mutex<()>,
 }
@@ -95,12 +97,17 @@ impl Stored {
             database: Box::new(database),
             start,
             restored: Default::default(),
+            named: Default::default(),
             turn: Default::default(),
         }
     }
 
     fn restored(&self) -> MutexGuard<'_, HashMap<Key, String>> {
         self.restored.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn named(&self) -> MutexGuard<'_, HashMap<Key, String>> {
+        self.named.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn kept(&self) -> Result<HashMap<Key, String>> {

@@ -89,6 +89,7 @@ impl BehaviorSession {
         text: &str,
         occasion: &str,
     ) -> Result<()> {
+        stored.named().insert(key.clone(), text.into());
         let kept: Kept =
             serde_json::from_str(text).map_err(|error| exec_datafusion_err!("{error}"))?;
         // The same statement once more brings its secrets back.
