@@ -41,7 +41,7 @@ pub fn written_rows(plan: &mut Arc<LogicalPlan>) -> Option<&mut Values> {
 
 /// Does the same for one `value` of a `column`.
 pub fn read_in_zone(zone: &str, value: &mut Expr, column: &DataType, input: &DFSchema) {
-    use DataType::{Date32, Date64, Timestamp};
+    use DataType::{Date32, Date64, Null, Timestamp};
     // A cast to nanoseconds may be the statement's own AT TIME ZONE.
     let Timestamp(unit @ (TimeUnit::Millisecond | TimeUnit::Microsecond), Some(_)) = column else {
         return;
@@ -52,8 +52,9 @@ pub fn read_in_zone(zone: &str, value: &mut Expr, column: &DataType, input: &DFS
             read_in_zone(zone, &mut planned.expr, column, input)
         }
         _ => {
+            // A union of parameters has no type until the analysis.
             let given = type_of(value, input);
-            if given.is_string() || matches!(given, Timestamp(_, None) | Date32 | Date64) {
+            if given.is_string() || matches!(given, Timestamp(_, None) | Date32 | Date64 | Null) {
                 let instant = cast(std::mem::take(value), Timestamp(*unit, Some(zone.into())));
                 *value = cast(instant, column.clone());
             }
